@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 PROTOS := $(wildcard protos/backlist/v1/*.proto)
 STUBS ?= src
 
-.PHONY: demo test lint format protos peers
+.PHONY: demo test lint format protos peers benchmark
 
 demo: .venv/installed
 	$(BIN)/backlist demo
@@ -47,3 +47,6 @@ peers: .peers/installed
 	.peers/bin/pip install --quiet --requirement $<
 	.peers/bin/pip install --quiet --no-deps recbole==1.2.1 rectools
 	touch $@
+
+benchmark: .venv/installed-dev peers
+	$(BIN)/python benchmarks/everything.py --data $(or $(DATA),$(error set DATA to the folder of public data sets))

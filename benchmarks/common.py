@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,16 @@ def backlist(*arguments: object) -> Finished:
     return measured(*BACKLIST, *arguments)
 
 
+def rate_of(call: Callable[[Any], object], arguments: Sequence[Any], seconds: float = 0.5) -> float:
+    """Calls a second, going round the arguments, after one call that is not timed."""
+    call(arguments[0])
+    start, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < seconds:
+        calls += 1
+        call(arguments[calls % len(arguments)])
+    return calls / elapsed
+
+
 def peer(script: str, *arguments: object) -> Any:
     python = ROOT / ".peers/bin/python"
     if not python.exists():
@@ -57,7 +68,4 @@ def show(name: str, value: float, *, at_least: float | None = None, at_most: flo
         met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
         target = f">= {at_least:g}" if at_least is not None else f"<= {at_most:.4g}"
         verdict = f"  target {target}: {'met' if met else 'MISSED'}"
-    print(
-        f"{name:<72}{value:>12,.{0 if abs(value) >= 1000 else 2 if abs(value) >= 10 else 4}f}{verdict}",
-        flush=True,
-    )
+    print(f"{name:<72}{value:>12,.{0 if abs(value) >= 1000 else 2 if abs(value) >= 10 else 4}f}{verdict}", flush=True)

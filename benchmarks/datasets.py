@@ -5,6 +5,8 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 
 from backlist.arrays import Ints, Ragged
 from backlist.batches import Subjects
@@ -14,7 +16,7 @@ from backlist_ranker.ranker import Ranker
 from backlist_trainer.comparison import Split
 from backlist_trainer.data.dataset import read_dataset
 from backlist_trainer.data.options import ReadOptions
-from backlist_trainer.events import Dataset
+from backlist_trainer.events import NONE, Dataset, EventLog
 from backlist_trainer.indexing import shared_shares
 from backlist_trainer.splits import Cases
 
@@ -85,3 +87,14 @@ def survival(bundle: Bundle, users: int = 50) -> float:
     queries, ranker = Encoder(bundle).encode(Subjects.of_users(np.arange(users))), Ranker(bundle)
     exact = ranker.pools(queries, bundle.manifest.live_items, "all")
     return float(shared_shares(ranker.pools(queries, 20, "all"), exact.reordered(exact.logits, 20)).mean())
+
+
+def write_log(log: EventLog, file: Path) -> Path:
+    """As Parquet."""
+    columns = {"item": pa.array(log.item_ids).take(log.items), "time": log.times, "rating": log.ratings}
+    if log.user_ids:
+        columns["user"] = pa.array(log.user_ids).take(pa.array(log.users, mask=log.users == NONE))
+    if len(log.baskets):
+        columns["session"] = log.sessions
+    pyarrow.parquet.write_table(pa.table({name: own for name, own in columns.items() if own is not None}), file)
+    return file

@@ -10,7 +10,8 @@ async def nothing(request: bytes, context: object) -> bytes:
 
 async def main() -> None:
     server = grpc.aio.server()
-    server.add_registered_method_handlers("Empty", {"Call": grpc.unary_unary_rpc_method_handler(nothing)})
+    handlers = {"Recommend": grpc.unary_unary_rpc_method_handler(nothing)}
+    server.add_registered_method_handlers("backlist.v1.RankerService", handlers)
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
     print(port, flush=True)

@@ -8,7 +8,7 @@ from common import parser
 
 # In this order, since the first trains the models that later ones use.
 WITH_DATA = ("sessions", "training_speed", "serving", "dial", "users", "workers", "interfaces", "metrics_check")
-WITHOUT_DATA = ("reading", "scale")
+WITHOUT_DATA = ("reading", "growth")
 
 options, missed = parser(__doc__).parse_args(), []
 for name in (*WITH_DATA, *WITHOUT_DATA):

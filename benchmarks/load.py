@@ -48,13 +48,7 @@ def run_load(
     deadline_ms: int = 10_000,
 ) -> Outcome:
     """Keeps `concurrency` calls open or, given a `rate`, starts calls on schedule whatever the server does."""
-    fields = {
-        ":method": "POST",
-        ":scheme": "http",
-        ":path": method,
-        ":authority": "localhost",
-        "te": "trailers",
-    }
+    fields = {":method": "POST", ":scheme": "http", ":path": method, ":authority": "localhost", "te": "trailers"}
     fields |= {"content-type": "application/grpc", "grpc-timeout": f"{deadline_ms}m"}
     encoder, decoder = hpack.Encoder(), hpack.Decoder()
     first_headers, later_headers = encoder.encode(fields), encoder.encode(fields)

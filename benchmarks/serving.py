@@ -4,82 +4,37 @@ Needs the model that sessions.py trains. Backlist has no response cache.
 """
 
 import os
-import subprocess
-import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import psutil
 
-from backlist import Client, export, recommend_request
-from backlist.v1.ranker_pb2 import RecommendRequest, RecommendResponse
-from backlist.v1.types_pb2 import Source
+from backlist import export
 from backlist_cli.processes import running
 from backlist_trainer.data.dataset import read_dataset
-from backlist_trainer.events import EventLog
-from backlist_trainer.splits import next_clicks
+from calls import (
+    CONCURRENCY,
+    CORES,
+    ONE_CORE,
+    RECOMMEND,
+    SECONDS,
+    batch_rate,
+    checked_load,
+    empty_server,
+    load,
+    port_of,
+    session_requests,
+)
 from common import parser, show
-from load import Outcome, run_load
+from load import run_load
 from training_speed import recbole
-
-RECOMMEND = "/backlist.v1.RankerService/Recommend"
-CORES = os.sched_getaffinity(0)
-ONE_CORE = ("taskset", "--cpu-list", str(max(CORES)))
-SECONDS, CONCURRENCY = 3, 32
-
-
-def session_requests(log: EventLog, model: str) -> list[RecommendRequest]:
-    sessions, _ = log.session_rows()
-    positions, rows = next_clicks(sessions)
-    return [
-        recommend_request(
-            model,
-            session=[log.item_ids[item] for item in sessions.values[sessions.offsets[rows[at]] : positions[at]]],
-        )
-        for at in np.random.default_rng(0).permutation(len(rows))[:50_000]
-    ]
-
-
-def load(address: str, requests: list[bytes], seconds: float = SECONDS, **how: float) -> Outcome:
-    """Every call must succeed, with a list from the model."""
-    outcome = run_load(int(address.rpartition(":")[2]), RECOMMEND, requests, seconds, **how)
-    answers = list(map(RecommendResponse.FromString, outcome.answers))
-    assert set(outcome.statuses) == {"0"}, outcome.statuses
-    assert all(len(answer.items) == 20 for answer in answers)
-    assert sum(answer.source == Source.FALLBACK for answer in answers) < 0.05 * len(answers)
-    return outcome
-
-
-def empty_rates(requests: list[bytes]) -> dict[int, float]:
-    command = [*ONE_CORE, sys.executable, Path(__file__).with_name("empty_server.py")]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
-        try:
-            port = int(server.stdout.readline())
-            return {
-                calls: run_load(port, "/Empty/Call", requests, SECONDS, concurrency=calls).rate
-                for calls in (1, CONCURRENCY)
-            }
-        finally:
-            server.terminate()
-
-
-def batch_rate(address: str, requests: list[RecommendRequest]) -> float:
-    with Client(address) as client:
-        start = time.perf_counter()
-        lists = sum(
-            len(client.batch_recommend(requests[at : at + 1000])) for at in range(0, min(len(requests), 20_000), 1000)
-        )
-        return lists / (time.perf_counter() - start)
 
 
 def overload(title: str, address: str, process: psutil.Process, requests: list[bytes], capacity: float) -> None:
     sizes = []
     for _ in range(2):
-        flood = run_load(
-            int(address.rpartition(":")[2]), RECOMMEND, requests, SECONDS, rate=3 * capacity, deadline_ms=1000
-        )
+        flood = run_load(port_of(address), RECOMMEND, requests, SECONDS, rate=3 * capacity, deadline_ms=1000)
         sizes.append(process.memory_info().rss)
     show(f"{title}: goodput over capacity", flood.rate / capacity, at_least=0.8)
     show(f"{title}: slowest answer, ms", 1000 * flood.percentile(1), at_most=1000)
@@ -95,9 +50,11 @@ def main() -> None:
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     requests = session_requests(read_dataset(options.data / "diginetica/test.tsv.gz")[0].log, options.model)
     bodies = [request.SerializeToString() for request in requests]
-    where = ("--store", options.store)
+    where = ("--store", options.store, "--models", options.model)
 
-    empty, rates = empty_rates(bodies), {}
+    with empty_server() as address:
+        empty = {calls: checked_load(address, RECOMMEND, bodies, concurrency=calls).rate for calls in (1, CONCURRENCY)}
+    rates = {}
     with running("serve", *where, prefix=ONE_CORE) as server:
         for calls, ceiling in empty.items():
             rates[calls] = load(server.address, bodies, concurrency=calls).rate

@@ -54,11 +54,7 @@ def run(data_set: str, seed: int) -> tuple[float, float]:
         at_most=1,
     )
     gain = 100 * (balanced["tail_share"] - best["tail_share"])
-    show(
-        f"{model}: BALANCED gains in tail share, points",
-        gain,
-        at_least=9 if data_set == "diginetica" else None,
-    )
+    show(f"{model}: BALANCED gains in tail share, points", gain, at_least=9 if data_set == "diginetica" else None)
     show(f"{model}: index recall@30 on test queries", index_recall(options.store, model, test), at_least=0.995)
     return 100 * best["hit_rate"], 100 * best["mrr"]
 

@@ -33,11 +33,7 @@ def recbole(log: EventLog, threads: int) -> dict[str, float]:
     with TemporaryDirectory() as folder:
         path = Path(folder, "examples.npz")
         np.savez(
-            path,
-            prefixes=prefixes,
-            lengths=lengths,
-            targets=sessions.values[positions] + 1,
-            items=len(log.item_ids),
+            path, prefixes=prefixes, lengths=lengths, targets=sessions.values[positions] + 1, items=len(log.item_ids)
         )
         runs = [peer("recbole_srgnn.py", path, "--threads", threads, "--seconds", 5, *own) for own in RECBOLE_SETTINGS]
     return {name: max(run[name] for run in runs) for name in runs[0]}

@@ -1,7 +1,6 @@
 """PNW, TFPGM and MC-TimeSVD against their targets, with implicit and Surprise in the same run."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -22,18 +21,10 @@ from backlist_trainer.evaluation.summary import summarise
 from backlist_trainer.methods.fitting import fit
 from backlist_trainer.methods.worker import Worker
 from backlist_trainer.splits import Cases
-from common import parser, peer, show
+from common import parser, peer, rate_of, show
 from datasets import citeulike_cases, load, movielens_folds, survival, whole
 
 METHODS = ("pnw", "tfpgm", "mc-timesvd")
-
-
-def per_call(call: Callable[[int], object], calls: int = 2000) -> float:
-    call(0)
-    start = time.perf_counter()
-    for number in range(calls):
-        call(number)
-    return (time.perf_counter() - start) / calls
 
 
 def served(bundle: Bundle, name: str) -> LocalClient:
@@ -92,8 +83,9 @@ def pnw() -> None:
         show(f"pnw: time to that {protocol} HR@10, as a share of it", seconds / theirs["seconds"][best], at_most=0.5)
 
     client, users = served(bundle, "citeulike-a"), bundle.tables["user_ids"]
-    rate = 1 / per_call(lambda number: client.recommend("citeulike-a", user_id=users[number]))
+    rate = rate_of(lambda user: client.recommend("citeulike-a", user_id=user), users, 2)
     show("User lists in process: µs a call", 1e6 / rate)
+    show("implicit's `recommend`: µs a call", 1e6 / theirs["lists_per_second"])
     show("User lists in process: over implicit's rate", rate / theirs["lists_per_second"], at_least=2)
 
 
@@ -209,7 +201,7 @@ def fold_in(method: str, split: Split, bundle: Bundle) -> None:
     ]
     show(
         f"{method}: a whole list for a 20-item history, ms",
-        1000 * per_call(lambda number: client.recommend(method, history=histories[number])),
+        1000 / rate_of(lambda history: client.recommend(method, history=history), histories),
         at_most=1,
     )
 

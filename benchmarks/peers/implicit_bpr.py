@@ -44,7 +44,7 @@ seconds["als"], factors["als-users"], factors["als-items"] = (
 )
 np.savez(factors_file, **factors)
 
-rows = [matrix[user] for user in range(2000)]
+rows = [matrix[user] for user in range(matrix.shape[0])]
 start = time.perf_counter()
 for user, row in enumerate(rows):
     als.recommend(user, row, N=20)

@@ -1,7 +1,8 @@
 """What the commands that read logs do, as functions. `backlist` exports them for notebooks.
 
 Where they take data, that is a path, an s3:// URL, a data frame, or a list of those.
-Other keyword arguments are the reader's options, such as `columns`, `where` and `days`.
+Other keyword arguments are the reader's options, such as `columns`, `where` and `days`, and for `train` and `compare`
+the machines': `workers`, `threads`, `device` and `ray_address`.
 """
 
 from collections.abc import Callable, Mapping
@@ -26,6 +27,7 @@ from backlist_trainer.progress import Progress, silent
 from backlist_trainer.settings import explain
 
 if TYPE_CHECKING:
+    from backlist_trainer.compute import Compute
     from backlist_trainer.release import Release
     from backlist_trainer.training import Run
 
@@ -48,24 +50,19 @@ def train(
     items: Data = None,
     users: Data = None,
     settings: Mapping[str, Any] | None = None,
-    workers: int = 1,
-    threads: int | None = None,
-    device: str = "auto",
-    ray_address: str | None = None,
     report: str | Path | None = None,
     progress: Progress = silent,
     on_read: OnRead | None = None,
-    **reading: Any,
+    **options: Any,
 ) -> "Release":
     """Fits, calibrates and publishes a version. It gets the label if it passes the gate."""
     progress("Reading", None, "")
-    from backlist_trainer.compute import Compute
     from backlist_trainer.release import train_and_publish
 
     check_name("model", model)
     check_writable(report)
+    compute, reading = _take_compute(options)
     run = plan_run(events, method, items, users, settings, on_read, reading)
-    compute = Compute(workers, threads, device, ray_address)
     release = train_and_publish(run, Store(store, create=True), model, compute, label, share, progress)
     if report:
         from backlist_trainer.evaluation.holdout import Evaluation
@@ -140,23 +137,18 @@ def compare(
     items: Data = None,
     users: Data = None,
     settings: Mapping[str, Any] | None = None,
-    workers: int = 1,
-    threads: int | None = None,
-    device: str = "auto",
-    ray_address: str | None = None,
     progress: Progress = silent,
     on_read: OnRead | None = None,
-    **reading: Any,
+    **options: Any,
 ) -> dict[str, Any]:
     """Trains every method that suits the data on one split, and ranks them with the baselines."""
     from backlist_trainer import comparison
-    from backlist_trainer.compute import Compute
     from backlist_trainer.evaluation.holdout import Protocol
 
+    compute, reading = _take_compute(options)
     dataset, has_sessions = _read(events, items, users, reading, on_read)
     task = task or ("sessions" if has_sessions and split != "leave-one-out" else "users")
     splits = list(comparison.make_splits(dataset, task, split, folds))
-    compute = Compute(workers, threads, device, ray_address)
     return comparison.compare(splits, methods, settings or {}, Protocol(count, negatives=negatives), compute, progress)
 
 
@@ -188,6 +180,14 @@ def export(
     subjects, keys = batch_export.trained_users(bundle) if log is None else batch_export.logged_sessions(bundle, log)
     batch_export.write_lists(Path(output), loaded.ranker, loaded.encoder, request, subjects, keys)
     return len(subjects)
+
+
+def _take_compute(options: dict[str, Any]) -> tuple["Compute", dict[str, Any]]:
+    """Also returns the other options."""
+    from backlist_trainer.compute import Compute
+
+    own = options.keys() & Compute.__annotations__
+    return Compute(**{name: options[name] for name in own}), {name: options[name] for name in options.keys() - own}
 
 
 def _read(

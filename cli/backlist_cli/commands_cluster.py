@@ -8,15 +8,7 @@ import typer
 from typer import Argument, Option
 
 from backlist.errors import InputError
-from backlist_cli.options import (
-    Configuration,
-    EventsArgument,
-    Machines,
-    MethodOption,
-    Reading,
-    SideFiles,
-    with_groups,
-)
+from backlist_cli.options import Configuration, EventsArgument, Machines, MethodOption, Reading, SideFiles, with_groups
 
 app = typer.Typer()
 
@@ -49,10 +41,7 @@ def tune(
     run = api.plan_run(
         events, method, options.pop("items"), options.pop("users"), given, narration.tell_readings, options
     )
-    with (
-        display.progress() as progress,
-        ray_session(machines.ray_address, machines.workers * (machines.threads or 1)),
-    ):
+    with display.progress() as progress, ray_session(machines.ray_address, machines.workers * (machines.threads or 1)):
         from backlist_trainer.cluster.tuning import search
 
         progress("Tuning", 0, "")

@@ -110,7 +110,7 @@ def evaluate(
     reading: Reading,
 ) -> None:
     """Measure a stored model on later events, in each mode and beside the baselines."""
-    from backlist_cli import api, display
+    from backlist_cli import api, narration
 
     figures = api.evaluate(
         test,
@@ -123,7 +123,7 @@ def evaluate(
         report=report,
         **dial.given() | vars(reading),
     )
-    print(json.dumps(figures, indent=1)) if as_json else display.results_table(figures)
+    print(json.dumps(figures, indent=1)) if as_json else narration.tell_results(figures)
 
 
 @app.command()

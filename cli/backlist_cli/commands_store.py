@@ -2,14 +2,14 @@
 
 import json
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from backlist.errors import BundleError, InputError
+from backlist.errors import BundleError
 from backlist.limits import CANARY_LABEL, DEFAULT_LABEL
+from backlist_cli import commands_blocking
 from backlist_cli.options import (
     DEFAULT_MODEL,
     DEFAULT_STORE,
@@ -18,21 +18,14 @@ from backlist_cli.options import (
     ModelOption,
     ShareOption,
     StoreOption,
+    open_store,
 )
 
 if TYPE_CHECKING:
     from backlist.store import Store
 
 app = typer.Typer(help="List, show, promote, roll back and prune versions, and block items.", no_args_is_help=True)
-
-IdsArgument = Annotated[list[str] | None, Argument(help="Item ids.")]
-IdFileOption = Annotated[Path | None, Option(help="More ids, one on each line.")]
-
-
-def _open(location: str) -> "Store":
-    from backlist.store import Store
-
-    return Store(location)
+app.add_typer(commands_blocking.app)
 
 
 @app.command("list")
@@ -44,7 +37,7 @@ def list_versions(
     """List every version, with its labels and its validation hit rate."""
     from backlist_cli import display
 
-    opened = _open(store)
+    opened = open_store(store)
     rows = [
         _facts(opened, name, version)
         for name in ([model] if model else opened.models())
@@ -94,12 +87,11 @@ def show(
     label: LabelOption = None,
 ) -> None:
     """Print a version's manifest as JSON: its settings, data, calibration and metrics."""
-    opened = _open(store)
+    opened = open_store(store)
     version = opened.resolve(model, version, label)
     print(
         json.dumps(
-            {"model": model, "version": version, **opened.manifest(model, version).model_dump(mode="json")},
-            indent=1,
+            {"model": model, "version": version, **opened.manifest(model, version).model_dump(mode="json")}, indent=1
         )
     )
 
@@ -113,7 +105,7 @@ def promote(
     share: ShareOption = None,
 ) -> None:
     """Verify a version and move a label to it."""
-    opened = _open(store)
+    opened = open_store(store)
     version = opened.load(model, version, CANARY_LABEL).version
     opened.promote(model, version, label, share)
     print(f"{model}/{label} is now {version}")
@@ -123,17 +115,17 @@ def promote(
 def rollback(store: StoreOption = DEFAULT_STORE, model: ModelOption = DEFAULT_MODEL, label: LabelOption = None) -> None:
     """Move `stable` one version back and hold it there. Any other --label is removed."""
     if label and label != DEFAULT_LABEL:
-        _open(store).remove_label(model, label)
+        open_store(store).remove_label(model, label)
         print(f"{model}/{label} is removed")
     else:
-        version = _open(store).roll_back(model)
+        version = open_store(store).roll_back(model)
         print(f"{model}/{DEFAULT_LABEL} is now {version}, until `backlist models release` or a promotion")
 
 
 @app.command()
 def release(store: StoreOption = DEFAULT_STORE, model: ModelOption = DEFAULT_MODEL) -> None:
     """End a rollback's hold, so that training moves `stable` again."""
-    opened = _open(store)
+    opened = open_store(store)
     opened.promote(model, opened.resolve(model))
     print(f"{model}/{DEFAULT_LABEL} is no longer held")
 
@@ -148,56 +140,5 @@ def prune(
     ] = 24,
 ) -> None:
     """Delete old versions, but never one that has a label or lately had one."""
-    for version in _open(store).prune(model, keep, timedelta(hours=recent_hours)):
+    for version in open_store(store).prune(model, keep, timedelta(hours=recent_hours)):
         print(f"deleted {model}/{version}")
-
-
-@app.command()
-def block(
-    ids: IdsArgument = None,
-    file: IdFileOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    model: ModelOption = DEFAULT_MODEL,
-) -> None:
-    """Keep items out of every list of every version, within seconds."""
-    _set_blocked(store, model, ids, file, blocked=True)
-
-
-@app.command()
-def unblock(
-    ids: IdsArgument = None,
-    file: IdFileOption = None,
-    store: StoreOption = DEFAULT_STORE,
-    model: ModelOption = DEFAULT_MODEL,
-) -> None:
-    """Let blocked items be listed again."""
-    _set_blocked(store, model, ids, file, blocked=False)
-
-
-@app.command()
-def blocked(store: StoreOption = DEFAULT_STORE, model: ModelOption = DEFAULT_MODEL) -> None:
-    """Print the blocked ids."""
-    from backlist_cli import display
-
-    opened = _open(store)
-    opened.resolve(model)
-    for item_id in sorted(opened.blocked(model)):
-        display.say(item_id)
-
-
-def _set_blocked(store: str, model: str, ids: list[str] | None, file: Path | None, *, blocked: bool) -> None:
-    from backlist_cli import display
-
-    try:
-        lines = file.read_text("utf-8-sig").splitlines() if file else []
-    except UnicodeError as error:
-        raise InputError(f"{file} must be UTF-8 text") from error
-    item_ids = [*(ids or []), *filter(None, map(str.strip, lines))]
-    if not item_ids:
-        raise InputError("give item ids, or --file")
-    opened = _open(store)
-    opened.set_blocked(model, item_ids, blocked)
-    display.say(f"{model} now has {len(opened.blocked(model)):,} blocked items")
-    # A slip in an id would otherwise leave the item on show without a word.
-    if blocked and (unknown := set(item_ids).difference(opened.load(model, to_serve=True).item_ids)):
-        display.remark(f"warning: the stable version does not know {', '.join(sorted(unknown)[:10])}")

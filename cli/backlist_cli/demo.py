@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 from backlist.bundle import Bundle
 from backlist.client import Client
 from backlist.manifest import MODES
-from backlist.novelty import tail_mask
 from backlist_cli import api, display
 from backlist_cli.processes import running
 from backlist_trainer.simulation import simulate_shop
@@ -60,12 +59,11 @@ def run_demo(keep: Path | None) -> None:
 
 
 def _show(bundle: Bundle, lists: list[list[str]]) -> None:
-    tail = tail_mask(bundle.arrays["item_clicks"])
     results = bundle.manifest.metrics["results"]
     best = results["x=1"]
     columns = [
         [
-            *(bundle.item_name(item_id) + " *" * bool(tail[bundle.item_rows[item_id]]) for item_id in ids),
+            *(bundle.item_name(item_id) + " *" * bool(bundle.tail[bundle.item_rows[item_id]]) for item_id in ids),
             "",
             f"hit rate {results[mode]['hit_rate']:.1%}",
             f"costs {100 * max(best['hit_rate'] - results[mode]['hit_rate'], 0):.1f} points",

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -41,28 +41,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def percent(share: float) -> str:
     return f"{100 * share:.2f}%"
-
-
-def results_table(figures: dict[str, Any]) -> None:
-    count = figures["count"]
-    say(
-        f"{figures['targets']:,} events in {figures['cases']:,} cases; "
-        f"{figures['protocol']}; exclude_seen={figures['exclude_seen']}"
-    )
-    table(
-        ["", "x", f"Hit@{count}", f"MRR@{count}", f"NDCG@{count}", "Tail share", "Coverage"],
-        [
-            [
-                "relevance only" if name == "x=1" else name,
-                f"{result['x']:g}" if "x" in result else "",
-                f"{percent(result['hit_rate'])} ±{100 * result['hit_rate_margin']:.2f}",
-                *(percent(result[metric]) for metric in ("mrr", "ndcg", "tail_share", "coverage")),
-            ]
-            for name, result in figures["results"].items()
-        ],
-    )
-    if errors := figures.get("ratings"):
-        say(f"Ratings: MAE {errors['mae']:.4f}, RMSE {errors['rmse']:.4f}")
 
 
 @contextmanager

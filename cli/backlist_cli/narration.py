@@ -3,7 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from backlist_cli.display import percent, remark, results_table, say, table
+from backlist_cli.display import percent, remark, say, table
 from backlist_trainer.catalogue import STALE_DAYS
 from backlist_trainer.data.options import Reading
 
@@ -35,10 +35,7 @@ def tell_inspection(facts: dict[str, Any]) -> None:
             say()
             _tell_file(own)
     say()
-    table(
-        ["Method", "Suits this log?"],
-        [[name, problem or "yes"] for name, problem in facts["objections"].items()],
-    )
+    table(["Method", "Suits this log?"], [[name, problem or "yes"] for name, problem in facts["objections"].items()])
 
 
 def _tell_file(reading: dict[str, Any]) -> None:
@@ -51,17 +48,36 @@ def _tell_file(reading: dict[str, Any]) -> None:
 
 
 def _treatments(reading: dict[str, Any]) -> list[str]:
-    return [
-        *(f"dropped {rows:,}: {reason}" for reason, rows in reading["dropped"].items()),
-        *reading["notes"],
-    ]
+    return [*(f"dropped {rows:,}: {reason}" for reason, rows in reading["dropped"].items()), *reading["notes"]]
+
+
+def tell_results(figures: dict[str, Any]) -> None:
+    count = figures["count"]
+    say(
+        f"{figures['targets']:,} events in {figures['cases']:,} cases; "
+        f"{figures['protocol']}; exclude_seen={figures['exclude_seen']}"
+    )
+    table(
+        ["", "x", f"Hit@{count}", f"MRR@{count}", f"NDCG@{count}", "Tail share", "Coverage"],
+        [
+            [
+                "relevance only" if name == "x=1" else name,
+                f"{result['x']:g}" if "x" in result else "",
+                f"{percent(result['hit_rate'])} ±{100 * result['hit_rate_margin']:.2f}",
+                *(percent(result[metric]) for metric in ("mrr", "ndcg", "tail_share", "coverage")),
+            ]
+            for name, result in figures["results"].items()
+        ],
+    )
+    if errors := figures.get("ratings"):
+        say(f"Ratings: MAE {errors['mae']:.4f}, RMSE {errors['rmse']:.4f}")
 
 
 def tell_release(release: "Release", store: str) -> None:
     bundle = release.trained.bundle
     manifest = bundle.manifest
     catalogue = manifest.metrics["catalogue"]
-    results_table(manifest.metrics)
+    tell_results(manifest.metrics)
     say(f"Index: {manifest.index.factory}, recall@30 {manifest.index.recall:.4f}; {catalogue['live']:,} live items")
     if catalogue["retired"]:
         say(f"{catalogue['retired']:,} items are retired: they count in histories, and are never listed")

@@ -5,11 +5,14 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from backlist.errors import InputError, quoted
+
+if TYPE_CHECKING:
+    from backlist.store import Store
 
 DEFAULT_STORE = "backlist-store"
 DEFAULT_MODEL = "default"
@@ -26,6 +29,12 @@ MethodOption = Annotated[
     Option(help="By default srgnn for a log with a session column, and else pnw."),
 ]
 ReportOption = Annotated[Path | None, Option(help="Write a self-contained HTML report here.")]
+
+
+def open_store(location: str) -> "Store":
+    from backlist.store import Store  # Only now, so that `--help` stays quick.
+
+    return Store(location)
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

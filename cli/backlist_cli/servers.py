@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from backlist.bundle import Bundle
 from backlist.models import Loaded
 from backlist.security import Credentials
-from backlist.serving.operations import send_traces
 from backlist.serving.server import Announce, serve
 from backlist.serving.settings import ServerSettings
+from backlist.serving.telemetry import send_traces
 from backlist.serving.watching import WatchedModels
 from backlist.store import Store
 
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 def serve_both(device: str, impression_log: Path | None, settings: ServerSettings, announce: Announce) -> None:
     from backlist_cli.local import build_model
     from backlist_encoder.service import EncoderService
-    from backlist_ranker.index import gpu_number
+    from backlist_ranker.index import search_gpu
 
-    gpu = gpu_number(device)
+    gpu = search_gpu(device)
     models = _watch("serve", settings, lambda bundle: build_model(bundle, gpu))
     encoder = EncoderService(lambda *names: models.resolve(*names)[0].encoder)
     serve([_ranker_service(models, impression_log, remote_encoder=False), encoder], models, settings, announce)
@@ -44,12 +44,12 @@ def serve_ranker(
     settings: ServerSettings,
     announce: Announce,
 ) -> None:
-    from backlist_ranker.index import gpu_number
+    from backlist_ranker.index import search_gpu
     from backlist_ranker.ranker import Ranker
     from backlist_ranker.recommender import Model
     from backlist_ranker.remote_encoder import EncoderConnection, RemoteEncoder
 
-    gpu = gpu_number(device)
+    gpu = search_gpu(device)
     models = _watch("ranker", settings, lambda bundle: Model(Ranker(bundle, gpu), RemoteEncoder(connection, bundle)))
     connection = EncoderConnection(encoder, credentials)  # After tracing is set up, which wraps new channels.
     serve([_ranker_service(models, impression_log, remote_encoder=True)], models, settings, announce)
@@ -65,7 +65,7 @@ def _watch(service: str, settings: ServerSettings, build: Callable[[Bundle], Loa
 def _ranker_service(
     models: WatchedModels[Any], impression_log: Path | None, *, remote_encoder: bool
 ) -> "RankerService":
-    from backlist_ranker.monitoring import ImpressionLog
+    from backlist_ranker.impressions import ImpressionLog
     from backlist_ranker.service import RankerService
 
     return RankerService(

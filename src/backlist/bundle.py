@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from backlist.arrays import Array, Ints
+from backlist.arrays import Array, Ints, Mask
 from backlist.batches import UNKNOWN
 from backlist.errors import BundleError
 from backlist.manifest import FORMAT_VERSION, Manifest
+from backlist.novelty import tail_mask
 
 MANIFEST_FILE = "manifest.json"
 INDEX_FILE = "index.faiss"
@@ -43,6 +44,12 @@ class Bundle:
     @cached_property
     def user_rows(self) -> dict[str, int]:
         return rows_by_id(self.tables.get("user_ids", []))
+
+    @cached_property
+    def tail(self) -> Mask:
+        """For each item, whether it is in the long tail. A retired one is not."""
+        clicks, live = self.arrays["item_clicks"], self.manifest.live_items
+        return np.pad(tail_mask(clicks[:live]), (0, len(clicks) - live))
 
     def amend(self, **fields: Any) -> None:
         self.manifest = self.manifest.model_copy(update=fields)

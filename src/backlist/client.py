@@ -79,8 +79,7 @@ class Client(_Connection):
 
     def rank(self, model: str, query: Query, **fields: Unpack[ListFields]) -> ranker_pb2.RankResponse:
         return self._call(
-            next(self._rankers).Rank,
-            ranker_pb2.RankRequest(model=model, query=query, **message_fields(fields)),
+            next(self._rankers).Rank, ranker_pb2.RankRequest(model=model, query=query, **message_fields(fields))
         )
 
     def list_models(self) -> list[ranker_pb2.ModelVersion]:

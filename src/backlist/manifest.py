@@ -42,7 +42,7 @@ class Ranking(Record):
 
 class IndexPlan(Record):
     factory: str  # In the notation of `faiss.index_factory`.
-    oversample: int = 1  # Candidates that are scored exactly, for each one wanted.
+    oversample: float = 1  # Candidates that are scored exactly, for each one wanted.
     probes: int | None = None
     recall: float | None = None
 

@@ -26,13 +26,13 @@ def min_max_novelty(clicks: Array) -> Floats:
     return np.maximum(1 - min_max_scaled(clicks), np.float32(NOVELTY_FLOOR))
 
 
-def long_tail_novelty(clicks: Array) -> Floats:
+def long_tail_novelty(clicks: Array, tail: Mask) -> Floats:
     """1 for the rarest item. It falls gently along the tail, and steeply where the tail meets the head.
 
     Beside `min / clicks`, it gains about a fifth more tail share for the same hits: none are spent on swapping
     one rare item for a rarer one.
     """
-    edge = clicks[tail_mask(clicks)].max() + 0.5
+    edge = clicks[tail].max() + 0.5
     logs = 2.5 / (1 + (clicks / edge) ** 4) - 0.15 * np.log(clicks)
     novelty: Floats = np.exp(logs - logs.max()).astype(np.float32)
     return novelty

@@ -3,7 +3,10 @@
 import ctypes
 import os
 import platform
+import re
 from functools import cache
+
+from backlist.errors import InputError
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
@@ -11,6 +14,17 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 def cores() -> int:
     """Those that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def gpu_number(device: str, gpus: int, advice: str = "") -> int | None:
+    """For `cpu`, `cuda` or `cuda:N`, where there are that many `gpus`."""
+    if device == "cpu":
+        return None
+    if not (found := re.fullmatch(r"cuda(?::([0-9]+))?", device)):
+        raise InputError(f"the device is cpu, cuda or cuda:N, not {device!r}")
+    if (number := int(found[1] or 0)) >= gpus:
+        raise InputError(f"there is no GPU {device!r} on this machine{advice}")
+    return number
 
 
 @cache

@@ -30,14 +30,18 @@ def positions_by_key(keys: Iterable[Key]) -> dict[Key, list[int]]:
     return groups
 
 
-def check_subject(subject: pb.Subject) -> None:
-    limits.check_size("events in a subject", len(subject.session) + len(subject.history), limits.MAX_SUBJECT_EVENTS)
+def check_subject(subject: pb.Subject) -> int:
+    """Returns its number of events."""
+    history = subject.history
+    events = len(subject.session) + len(history)
+    limits.check_size("events in a subject", events, limits.MAX_SUBJECT_EVENTS)
     limits.check_size("attributes", len(subject.attributes), limits.MAX_ATTRIBUTES)
-    for event in subject.history:
+    for event in history[:]:
         if not abs(event.rating) <= _LARGEST_NUMBER:
             raise InputError(f"a rating must be a finite number, not {event.rating}")
         if not _EARLIEST_TIME <= event.time <= _LATEST_TIME:
             raise InputError(f"an event's time is in seconds since 1970, which {event.time} is not")
+    return events
 
 
 def read_subjects(bundle: Bundle, messages: Sequence[pb.Subject]) -> tuple[Subjects, UnknownIds]:
@@ -90,43 +94,29 @@ def write_queries(bundle: Bundle, queries: Queries, unknown: UnknownIds, message
             message.boosts[ids[item]] = next(boosts)
 
 
-def read_queries(bundle: Bundle, messages: Sequence[pb.Query]) -> tuple[Queries, UnknownIds]:
+def read_query(bundle: Bundle, query: pb.Query) -> tuple[Queries, UnknownIds]:
+    """As a batch of one."""
+    _check_shape(bundle, query)
     rows, ranking = bundle.item_rows, bundle.manifest.ranking
-    for message in messages:
-        _check_shape(bundle, message)
-    seen = [[rows[item_id] for item_id in message.seen_item_ids if item_id in rows] for message in messages]
-    last = [
-        items[-1] if items and not message.last_item_unknown else UNKNOWN
-        for items, message in zip(seen, messages, strict=True)
-    ]
-    boosts = [
-        {rows[item_id]: boost for item_id, boost in message.boosts.items() if item_id in rows} for message in messages
-    ]
-    profiles = np.array(
-        [
-            (message.novelty_profile.mean, message.novelty_profile.spread)
-            if message.HasField("novelty_profile")
-            else (ranking.population_mean, ranking.population_spread)
-            for message in messages
-        ],
-        np.float32,
-    )
+    seen = [row for row in map(rows.get, query.seen_item_ids[:]) if row is not None]
+    boosts = {rows[item_id]: boost for item_id, boost in query.boosts.items() if item_id in rows}
+    profile = (ranking.population_mean, ranking.population_spread)
+    if query.HasField("novelty_profile"):
+        profile = (query.novelty_profile.mean, query.novelty_profile.spread)
     embeddings = Embeddings(
-        np.array([message.vector[:] for message in messages], np.float32),
-        np.array([message.source or Source.MODEL for message in messages], np.int64),
-        Ragged.of([list(row) for row in boosts]),
-        np.array([boost for row in boosts for boost in row.values()], np.float32),
-        np.array([np.frombuffer(message.rescorer_state, np.float32) for message in messages]),
+        np.array([query.vector[:]], np.float32),
+        np.array([query.source or Source.MODEL], np.int64),
+        Ragged.of([list(boosts)]),
+        np.array(list(boosts.values()), np.float32),
+        np.array([np.frombuffer(query.rescorer_state, np.float32)]),
     )
-    numbers = np.concatenate(
-        [embeddings.vectors.ravel(), embeddings.boosts, embeddings.state.ravel(), profiles.ravel()]
-    )
+    numbers = np.concatenate([embeddings.vectors[0], embeddings.boosts, embeddings.state[0], profile])
     if not np.abs(numbers).max() <= _LARGEST_NUMBER:
         raise InputError("the query holds NaN, infinity or a number too large to be an encoder's")
-    if profiles[:, 1].min() <= 0:
+    if profile[1] <= 0:
         raise InputError("a novelty profile's spread must be above 0")
-    queries = Queries(embeddings, Ragged.of(seen), np.array(last, np.int64), profiles)
-    return queries, [message.unknown_item_ids[:] for message in messages]
+    last = np.array([seen[-1] if seen and not query.last_item_unknown else UNKNOWN], np.int64)
+    return Queries(embeddings, Ragged.of([seen]), last, np.array([profile], np.float32)), [query.unknown_item_ids[:]]
 
 
 def _check_shape(bundle: Bundle, query: pb.Query) -> None:

@@ -213,11 +213,7 @@ def test_retired_items_count_in_histories_and_are_never_listed(shop, tmp_path):
     items = pd.read_csv(shop / "items.csv")
     items = pd.concat([items[items.item_id != "B0000"], pd.DataFrame({"item_id": ["unsold"]})])
     release = backlist.train(
-        shop / "train.csv",
-        method="pnw",
-        items=items,
-        store=tmp_path,
-        settings={**QUICK["pnw"], "retire_after_days": 5},
+        shop / "train.csv", method="pnw", items=items, store=tmp_path, settings={**QUICK["pnw"], "retire_after_days": 5}
     )
     events = pd.read_csv(shop / "train.csv")
     live = set(events.item_id[events.timestamp > events.timestamp.max() - 5 * 86_400]) - {"B0000"}

@@ -1,18 +1,22 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 from backlist.arrays import Ragged
 from backlist.graphs import build_graphs
 from backlist.networks import Network
+from backlist_trainer.compute import Compute
+from backlist_trainer.data.dataset import read_dataset
 from backlist_trainer.methods.negatives import NegativeSampler, log_sum_of_negatives
 from backlist_trainer.methods.rows import UnitRows
+from backlist_trainer.methods.srgnn.corrections import FLOORS, Corrected, floors_by_age
 from backlist_trainer.methods.srgnn.examples import exportable, graph_tensors
-from backlist_trainer.methods.srgnn.networks import FastNetwork, PublishedNetwork, WithTrend
+from backlist_trainer.methods.srgnn.networks import FastNetwork, PublishedNetwork
 from backlist_trainer.methods.srgnn.sampled_softmax import plan_step, sampled_loss
 from backlist_trainer.methods.worker import Worker
 from backlist_trainer.onnx_export import export_onnx
-from support import SESSION, ids
+from support import SESSION, ids, plan
 
 
 def graphs_of(sessions):
@@ -20,7 +24,9 @@ def graphs_of(sessions):
     return build_graphs(clicks.values, clicks.offsets[:-1], clicks.offsets[1:], 12)
 
 
-@pytest.mark.parametrize("make", [lambda: WithTrend(FastNetwork(8, 12, 12.0)), lambda: PublishedNetwork(9)])
+@pytest.mark.parametrize(
+    "make", [lambda: Corrected(FastNetwork(8, 12, 12.0), floors_by_age(6, 12)), lambda: PublishedNetwork(9)]
+)
 def test_the_onnx_export_equals_torch(make):
     torch.manual_seed(0)
     module, vectors = make(), torch.nn.functional.normalize(torch.randn(30, 9)).numpy()
@@ -79,3 +85,24 @@ def test_sparse_rows_follow_the_true_gradient_and_leave_other_rows_alone():
 def test_the_page_that_a_visitor_is_on_is_left_out_but_not_the_one_before_an_unknown_page(local):
     assert SESSION[-1] not in ids(local.recommend("srgnn", session=SESSION, allow=SESSION))
     assert SESSION[-1] in ids(local.recommend("srgnn", session=[*SESSION, "new"], allow=SESSION))
+
+
+@pytest.mark.parametrize("returns", [False, True])
+def test_validation_sets_a_floor_only_where_visitors_return_more_than_training_saw(returns):
+    random = np.random.default_rng(0)
+    sessions = [10 * random.integers(40) + random.permutation(10)[:4] for _ in range(1500)]
+    for session in sessions[-120:] if returns else []:
+        session[0] = session[3] = random.integers(400)
+    events = pd.DataFrame({"session": np.arange(1500).repeat(4), "item": np.concatenate(sessions)})
+    run = plan(read_dataset(events)[0], "srgnn")
+    fitted = run.fit(Compute())
+    assert (fitted.tuned["floor"] > FLOORS[0]) == returns
+    # A third of the held-out clicks are returns, and a third follow two items of their own topic.
+    assert run.finish(fitted).bundle.manifest.metrics["results"]["x=1"]["hit_rate"] > (0.45 if returns else 0.9)
+
+
+@pytest.mark.parametrize(("length", "clicks"), [(5, 30), (60, 12)])
+def test_long_sessions_get_a_shorter_window(length, clicks):
+    events = pd.DataFrame({"session": np.arange(1200) // length, "item": np.arange(1200) % 97})
+    fitted = plan(read_dataset(events)[0], "srgnn", epochs=1).fit(Compute())
+    assert fitted.final.encoder_options == {"max_clicks": clicks}

@@ -9,7 +9,7 @@ import torch
 import backlist
 from backlist.bundle import RESCORER_FILE
 from backlist.networks import Network
-from backlist.v1.types_pb2 import Source
+from backlist.v1.types_pb2 import Source, Subject
 from backlist_trainer.compute import Compute
 from backlist_trainer.data.dataset import read_dataset
 from backlist_trainer.methods.interactions import Interactions
@@ -195,7 +195,7 @@ def test_cmn_cannot_see_that_a_user_is_among_an_items_users():
 
 
 @pytest.mark.parametrize(
-    ("method", "settings"), [("pnw", {"base": "neumf"}), ("pnw", {"base": "cmn", "neighbours": 3}), ("tfpgm", {})]
+    ("method", "settings"), [("pnw", {"base": "neumf"}), ("pnw", {"base": "cmn", "neighbours": 3})]
 )
 def test_exported_rescorers_equal_torch(dataset, method, settings):
     snapshot = plan(dataset, method, epochs=1, **settings).fit(Compute()).final
@@ -210,3 +210,16 @@ def test_exported_rescorers_equal_torch(dataset, method, settings):
         }
         expected = rescorer.module(*map(torch.from_numpy, inputs.values())).detach()
         np.testing.assert_allclose(network(inputs)["scores"], expected, atol=1e-5)
+
+
+def test_tfpgm_weighs_exposure_by_the_chance_of_a_good_rating(local):
+    model = local.models.resolve("tfpgm")[0]
+    queries, arrays = model.encoder.encode_messages([Subject(user_id="U1")])[0], model.ranker.bundle.arrays
+    pool, random = model.ranker.pools(queries, 5, "all"), np.random.default_rng(0)
+    items, (user, user_variances) = pool.items[0], np.split(queries.embeddings.state[0], 2)
+    vectors, variances = arrays["item_rating_vectors"][items], arrays["item_rating_variances"][items]
+    users = random.normal(user, np.sqrt(user_variances), (20_000, 1, len(user)))
+    ratings = np.vecdot(users, random.normal(vectors, np.sqrt(variances), (20_000, *vectors.shape)))
+    liked = random.normal(ratings, np.sqrt(arrays["rating_noise"])) > arrays["liked_from"]
+    exposure = arrays["item_vectors"][items] @ queries.embeddings.vectors[0]
+    np.testing.assert_allclose(pool.logits[0] / exposure, liked.mean(0), atol=0.02)

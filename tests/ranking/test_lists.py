@@ -9,7 +9,7 @@ from backlist.batches import Embeddings
 from backlist.errors import InputError
 from backlist.manifest import MODES, SCORINGS
 from backlist.v1.types_pb2 import Condition, Subject
-from backlist_ranker.index import Index, gpu_number
+from backlist_ranker.index import Index, search_gpu
 from backlist_ranker.retrieval import Retriever
 from backlist_trainer import indexing
 from support import METHODS, SESSION, ids
@@ -146,4 +146,15 @@ def test_the_first_and_the_last_item_can_both_be_listed(local, store):
 
 def test_a_gpu_that_is_not_there_is_refused():
     with pytest.raises(InputError, match="no GPU 'cuda:99'"):
-        gpu_number("cuda:99")
+        search_gpu("cuda:99")
+
+
+def test_long_histories_in_a_batch_change_no_pool():
+    random = np.random.default_rng(0)
+    vectors = random.normal(size=(5000, 8)).astype(np.float32)
+    queries, order = queries_for(vectors[:6]), np.argsort(-vectors[:6] @ vectors.T)
+    lengths = [0, 3, 20, 90, 250, 2000]
+    hidden = Ragged.of([row[:length] for row, length in zip(order, lengths, strict=True)])
+    index = Index(*indexing.build_index(vectors, len(vectors), queries, hidden, 1.0))
+    pools = Retriever(index, vectors, np.ones(len(vectors), np.float32)).retrieve(queries, hidden, None, 10)
+    assert pools.items.tolist() == [row[length:][:10].tolist() for row, length in zip(order, lengths, strict=True)]

@@ -140,5 +140,5 @@ def test_one_trace_spans_both_services(store, monkeypatch):
     finally:
         collector.stop(1).wait()
     ours = [span for span in spans if "backlist.v1" in span.name]
-    assert sorted(span.name.rpartition("/")[2] for span in ours) == ["BatchEncode", "BatchEncode", "Recommend"]
+    assert sorted(span.name.rpartition("/")[2] for span in ours) == ["EncodePacked", "EncodePacked", "Recommend"]
     assert len({span.trace_id for span in ours}) == 1

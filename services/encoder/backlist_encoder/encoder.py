@@ -40,11 +40,7 @@ class Encoder:
         self._embedder = EMBEDDERS[manifest.encoder](bundle)
         self._histories = Histories(bundle.arrays)
         self._rarities = bundle.arrays["item_rarities"]
-        self._prior = (
-            manifest.ranking.population_mean,
-            manifest.ranking.population_spread,
-            novelty.PRIOR_ITEMS,
-        )
+        self._prior = (manifest.ranking.population_mean, manifest.ranking.population_spread, novelty.PRIOR_ITEMS)
         self.encode_messages(
             [pb.Subject(session=[*bundle.item_ids[:2], bundle.item_ids[0]])]
         )  # Compiles now, not in the first call.

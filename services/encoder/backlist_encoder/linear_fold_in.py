@@ -26,11 +26,7 @@ class LinearFoldInEncoder(UserEncoder):
         if users.max() != UNKNOWN:
             past = np.minimum(self._histories.trained_lengths(users), _TRAINED_EVENTS)[:, np.newaxis]
             vectors = _units(fresh.lengths[:, np.newaxis] * vectors + past * _units(self._user_vectors[users]))
-        return (
-            self._length * vectors,
-            np.zeros((len(subjects), self._shape[1]), np.float32),
-            fresh.lengths > 0,
-        )
+        return (self._length * vectors, np.zeros((len(subjects), self._shape[1]), np.float32), fresh.lengths > 0)
 
 
 def _units(vectors: Floats) -> Floats:

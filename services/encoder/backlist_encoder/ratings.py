@@ -56,12 +56,7 @@ class RatingsEncoder(UserEncoder):
         separate = memberships is not None and self._options.get("separate_clusters", False)
         spaces = memberships.argmax(1) if memberships is not None and separate else np.zeros(count, np.int64)
         precisions, pulls = _evidence(
-            histories.values,
-            histories.offsets,
-            ratings,
-            spaces,
-            self._spaces,
-            arrays["item_rating_variances"],
+            histories.values, histories.offsets, ratings, spaces, self._spaces, arrays["item_rating_variances"]
         )
         noise, prior = arrays["rating_noise"][0], 1 / arrays["prior_variances"]
         covariances = np.linalg.inv(precisions / noise + np.diag(prior))

@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from backlist import limits
-from backlist.serving.batching import MAX_JOINED, Batcher
+from backlist.errors import InputError
+from backlist.packing import pack_queries
+from backlist.serving.batching import MAX_JOINED, Batcher, Result
 from backlist.serving.calls import Handler
 from backlist.v1 import encoder_pb2 as pb
 from backlist.v1.types_pb2 import Subject
@@ -23,7 +25,7 @@ class EncoderService:
         self._batcher: Batcher[_Job, pb.EncodeResponse] = Batcher("encoder", lambda jobs: _encode(jobs).responses)
 
     def handlers(self) -> dict[str, Handler]:
-        return {"Encode": self._encode, "BatchEncode": self._batch_encode}
+        return {"Encode": self._encode, "BatchEncode": self._batch_encode, "EncodePacked": self._encode_packed}
 
     async def _encode(self, request: pb.EncodeRequest, deadline: float) -> pb.EncodeResponse:
         return await self._batcher.submit(self._job(request))
@@ -31,11 +33,26 @@ class EncoderService:
     async def _batch_encode(self, request: pb.BatchEncodeRequest, deadline: float) -> pb.BatchEncodeResponse:
         limits.check_size("requests in a batch", len(request.requests), limits.MAX_BATCH)
         jobs = [self._job(one) for one in request.requests]
-        return _encode(jobs) if len(jobs) <= MAX_JOINED else await asyncio.to_thread(_encode, jobs)
+        return await _unless_long(len(jobs), lambda: _encode(jobs))
+
+    async def _encode_packed(self, request: pb.EncodePackedRequest, deadline: float) -> pb.EncodePackedResponse:
+        subjects = request.subjects[:]
+        if not subjects or not request.version:
+            raise InputError("the request needs a version and at least one subject")
+        limits.check_size("subjects in a batch", len(subjects), limits.MAX_BATCH)
+        encoder = self._find(request.model, request.version, "")
+        for subject in subjects:
+            check_subject(subject)
+        return await _unless_long(len(subjects), lambda: pack_queries(*encoder.encode_messages(subjects)))
 
     def _job(self, request: pb.EncodeRequest) -> _Job:
         check_subject(request.subject)
         return self._find(request.model, request.version, request.label), request.subject
+
+
+async def _unless_long(subjects: int, work: Callable[[], Result]) -> Result:
+    """Works on the event loop, unless that would hold up the other calls."""
+    return work() if subjects <= MAX_JOINED else await asyncio.to_thread(work)
 
 
 def _encode(jobs: Sequence[_Job]) -> pb.BatchEncodeResponse:

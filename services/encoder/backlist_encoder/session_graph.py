@@ -37,8 +37,5 @@ class SessionGraphEncoder:
             nodes = np.zeros(len(subjects), np.int64)
             embeddings.vectors[known], embeddings.sources[known] = some.vectors, some.sources
             nodes[known] = some.boosted.lengths
-            embeddings.boosted, embeddings.boosts = (
-                Ragged(some.boosted.values, offsets_of(nodes)),
-                some.boosts,
-            )
+            embeddings.boosted, embeddings.boosts = (Ragged(some.boosted.values, offsets_of(nodes)), some.boosts)
         return embeddings

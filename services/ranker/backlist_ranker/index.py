@@ -6,23 +6,15 @@ import faiss
 import numpy as np
 
 from backlist.arrays import Floats, Ints
-from backlist.errors import InputError
 from backlist.manifest import IndexPlan
+from backlist.system import gpu_number
 
 # FAISS's limit for a search on a GPU.
 _GPU_MOST_RESULTS = 2048
 
 
-def gpu_number(device: str) -> int | None:
-    """For `cpu`, `cuda` or `cuda:N`."""
-    kind, _, number = device.partition(":")
-    if device == "cpu":
-        return None
-    if kind != "cuda" or not (number or "0").isdigit():
-        raise InputError(f"the device is cpu, cuda or cuda:N, not {device!r}")
-    if int(number or 0) >= faiss.get_num_gpus():
-        raise InputError(f"FAISS sees no GPU {device!r}: it needs one, and the extra backlist[serve-gpu]")
-    return int(number or 0)
+def search_gpu(device: str) -> int | None:
+    return gpu_number(device, faiss.get_num_gpus(), ", or FAISS cannot use it without the extra backlist[serve-gpu]")
 
 
 class Index:

@@ -1,11 +1,8 @@
-"""What a server records of the lists that it serves: metrics and, if asked, an impression log."""
+"""Counts the lists that a server gives out."""
 
-import json
 import logging
 import time
-from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +12,6 @@ from backlist.batches import Source
 from backlist.errors import BacklistError
 from backlist.serving import metrics
 from backlist_ranker.ranker import Lists, Ranker
-from backlist_ranker.responses import ListResponse
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +31,7 @@ class Monitor:
 
     def served(self, ranker: Ranker, lists: Lists, subject_items: int, unknown_items: int) -> None:
         counters = _counters(ranker.bundle.model, ranker.bundle.version)
-        totals = _totals(lists.items, lists.novelty, lists.sizes, lists.sources, ranker.tail).tolist()
+        totals = _totals(lists.items, lists.novelty, lists.sizes, lists.sources, ranker.bundle.tail).tolist()
         for counter, amount in zip(counters, (*totals, subject_items, unknown_items), strict=True):
             if amount:
                 counter.inc(amount)
@@ -71,29 +67,3 @@ def _totals(items: Ints, novelty: Floats, sizes: Ints, sources: Ints, tail: Mask
             totals[4] += tail[items[row, place]]
             totals[5] += novelty[row, place]
     return totals
-
-
-class ImpressionLog:
-    """A JSON line for each list. It names no user: the app joins it to its clicks by the request id."""
-
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("ab", buffering=0)
-
-    def write(self, models: Sequence[str], responses: Sequence[ListResponse]) -> None:
-        entries = (
-            {
-                "time": round(time.time(), 3),
-                "request_id": response.request_id,
-                "model": model,
-                "version": response.model_version,
-                "source": Source(response.source).name,
-                "x": response.x,
-                "items": [item.id for item in response.items],
-            }
-            for model, response in zip(models, responses, strict=True)
-        )
-        try:
-            # One append, so that the lines of several workers do not interleave.
-            self._file.write("".join(json.dumps(entry) + "\n" for entry in entries).encode())
-        except OSError as error:
-            logger.error("cannot write the impression log: %s", error.strerror)

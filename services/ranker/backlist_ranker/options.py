@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from backlist import limits
 from backlist.errors import InputError
@@ -12,11 +11,7 @@ from backlist.v1 import types_pb2 as pb
 
 Choice = TypeVar("Choice")
 
-_MODES: dict[int, Mode] = {
-    pb.Novelty.ACCURATE: "accurate",
-    pb.Novelty.BALANCED: "balanced",
-    pb.Novelty.NOVEL: "novel",
-}
+_MODES: dict[int, Mode] = {pb.Novelty.ACCURATE: "accurate", pb.Novelty.BALANCED: "balanced", pb.Novelty.NOVEL: "novel"}
 _SCORINGS: dict[int, Scoring] = {
     pb.Novelty.NOVELTY: "novelty",
     pb.Novelty.PERSONALIZED: "personalized",
@@ -27,9 +22,8 @@ _EXCLUDE_SEEN: dict[int, ExcludeSeen] = {pb.Filter.NONE: "none", pb.Filter.LAST:
 SCORING_NUMBERS = {name: pb.Novelty.Scoring.Value(name.upper()) for name in _SCORINGS.values()}
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
-    count: int
+class Options(NamedTuple):
+    length: int
     pool: int
     x: float
     scoring: Scoring
@@ -44,7 +38,8 @@ def default_pool(manifest: Manifest, count: int) -> int:
 def calibrated_x(manifest: Manifest, scoring: Scoring, mode: Mode, count: int) -> float:
     """From the nearest calibrated list length."""
     by_length = manifest.calibration[scoring]
-    return by_length[min(by_length, key=lambda length: abs(length - count))][mode].x
+    nearest = by_length.get(count) or by_length[min(by_length, key=lambda length: abs(length - count))]
+    return nearest[mode].x
 
 
 def read_options(manifest: Manifest, count: int, novelty: pb.Novelty, filter_: pb.Filter) -> Options:

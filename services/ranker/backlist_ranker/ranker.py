@@ -6,14 +6,14 @@ import numpy as np
 
 from backlist.arrays import Array, Floats, Ints, Mask, Ragged
 from backlist.batches import UNKNOWN, Embeddings, Queries, Source, Subjects
-from backlist.bundle import INDEX_FILE, RESCORER_FILE, Bundle
+from backlist.bundle import INDEX_FILE, Bundle
 from backlist.histories import Histories
 from backlist.manifest import ExcludeSeen
-from backlist.novelty import tail_mask
 from backlist_ranker.filters import ItemFilter, seen_to_hide
 from backlist_ranker.index import GpuIndex, Index
 from backlist_ranker.options import Options
-from backlist_ranker.rescoring import Rater, Rescorer
+from backlist_ranker.ratings import Rater
+from backlist_ranker.rescoring import Rescorer
 from backlist_ranker.retrieval import Pools, Retriever
 from backlist_ranker.scoring import Scorer, Terms, select
 
@@ -43,13 +43,11 @@ class Ranker:
         self.filter = ItemFilter(bundle)
         self.rater = Rater(bundle) if "item_rating_vectors" in bundle.arrays else None
         self._scorer = Scorer(bundle)
-        self._rescorer = Rescorer(bundle) if RESCORER_FILE in bundle.blobs else None
+        self._rescorer = Rescorer(bundle) if bundle.manifest.rescore_depth else None
         self._histories = Histories(bundle.arrays)
-        self.tail = tail_mask(bundle.arrays["item_clicks"][: bundle.manifest.live_items])
         stored, vectors = (bundle.blobs[INDEX_FILE], bundle.manifest.index), bundle.arrays["item_vectors"]
         index = Index(*stored) if gpu is None else GpuIndex(*stored, vectors, gpu)
         self.retriever = Retriever(index, vectors, bundle.arrays["item_recent_popularity"])
-        self.similar(0, Options(1, 1, 1.0, "novelty", "all"))  # Compiles now, not in the first call.
 
     def rank(self, queries: Queries, options: Options, eligible: Mask | None = None) -> Lists:
         lists = self._score(queries, self.pools(queries, options.pool, options.exclude_seen, eligible), options)
@@ -80,10 +78,7 @@ class Ranker:
             return self.rank(self.blank_queries(Subjects.of_users(np.array([UNKNOWN]))), options, eligible)
         vectors, weights = self.bundle.arrays["item_vectors"], self.bundle.arrays["similarity_weights"]
         queries = self.blank_queries(Subjects(Ragged.of([[item]]), np.array([item]), np.array([UNKNOWN])))
-        queries.embeddings.vectors[0], queries.embeddings.sources[0] = (
-            vectors[item] * weights**2,
-            Source.MODEL,
-        )
+        queries.embeddings.vectors[0], queries.embeddings.sources[0] = (vectors[item] * weights**2, Source.MODEL)
         queries.profiles[0, 0] = self.bundle.arrays["item_rarities"][item]
         near = self.retriever.retrieve(queries.embeddings, queries.seen, eligible, _SIMILAR_DEPTH * options.pool)
         lengths = np.linalg.norm(vectors[near.items] * weights, axis=2) * np.linalg.norm(vectors[item] * weights)
@@ -100,7 +95,7 @@ class Ranker:
 
     def _score(self, queries: Queries, pools: Pools, options: Options) -> Lists:
         terms = self._scorer.terms(pools, queries.profiles, options.scoring)
-        return choose(queries.embeddings.sources, pools, terms, options.x, options.count, options.by_relevance)
+        return choose(queries.embeddings.sources, pools, terms, options.x, options.length, options.by_relevance)
 
 
 def choose(sources: Ints, pools: Pools, terms: Terms, x: float, count: int, by_relevance: bool = False) -> Lists:

@@ -10,11 +10,12 @@ from backlist.batches import Queries
 from backlist.bundle import Bundle
 from backlist.channels import open_channels, raising_backlist_errors
 from backlist.errors import DeadlineError, NotFoundError, UnavailableError, VersionNotLoadedError
+from backlist.packing import unpack_queries
 from backlist.security import Credentials
-from backlist.v1.encoder_pb2 import BatchEncodeRequest
+from backlist.v1.encoder_pb2 import EncodePackedRequest
 from backlist.v1.encoder_pb2_grpc import EncoderServiceStub
 from backlist.v1.types_pb2 import Subject
-from backlist.wire import UnknownIds, read_queries
+from backlist.wire import UnknownIds
 
 CONNECTIONS = 8
 LONGEST_WAIT_SECONDS = 2.0
@@ -33,9 +34,7 @@ class EncoderConnection:
         self._timeouts, self._next_try = 0, 0.0
 
     def encode(self, bundle: Bundle, messages: Sequence[Subject], deadline: float) -> tuple[Queries, UnknownIds]:
-        batch = BatchEncodeRequest()
-        for subject in messages:
-            batch.requests.add(model=bundle.model, version=bundle.version, subject=subject)
+        request = EncodePackedRequest(model=bundle.model, version=bundle.version, subjects=messages)
         timeout = min(_ENCODER_SHARE * (deadline - time.monotonic()), LONGEST_WAIT_SECONDS)
         if self._timeouts >= _PATIENCE:
             if time.monotonic() < self._next_try:
@@ -43,14 +42,14 @@ class EncoderConnection:
             self._next_try = time.monotonic() + timeout + _REST_SECONDS
         try:
             with raising_backlist_errors(f"the encoder at {self._target}"):
-                responses = next(self._stubs).BatchEncode(batch, timeout=timeout, metadata=self._metadata).responses
+                packed = next(self._stubs).EncodePacked(request, timeout=timeout, metadata=self._metadata)
         except DeadlineError:
             self._timeouts += timeout >= _TELLING_WAIT_SECONDS
             raise
         except NotFoundError as error:
             raise VersionNotLoadedError(f"the encoder has not loaded {bundle.model!r} yet") from error
         self._timeouts = 0
-        return read_queries(bundle, [response.query for response in responses])
+        return unpack_queries(bundle, packed, len(messages))
 
 
 class RemoteEncoder:

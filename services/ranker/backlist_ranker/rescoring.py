@@ -1,9 +1,11 @@
-"""What some models compute beyond the inner product: an exact score, and a predicted rating."""
+"""Scores retrieved candidates afresh, for the models whose score is no inner product."""
+
+import math
 
 import numpy as np
 
-from backlist.arrays import Floats, Ints, Ragged
-from backlist.batches import UNKNOWN, Embeddings, Source
+from backlist.arrays import Floats, Ints, kernel
+from backlist.batches import Embeddings
 from backlist.bundle import RESCORER_FILE, Bundle
 from backlist.networks import Network
 from backlist_ranker.retrieval import Pools
@@ -13,53 +15,58 @@ _PAIRS_PER_PASS = 4096
 
 
 class Rescorer:
+    """By the bundle's network if it has one, and else by how likely each item is to be liked."""
+
     def __init__(self, bundle: Bundle) -> None:
-        self._network = Network(bundle.blobs[RESCORER_FILE])
-        self._features = bundle.arrays["item_features"]
-        self._depth = bundle.manifest.rescore_depth
+        self._arrays, self._depth = bundle.arrays, bundle.manifest.rescore_depth
+        self._network = Network(bundle.blobs[RESCORER_FILE]) if RESCORER_FILE in bundle.blobs else None
 
     def depth(self, pool: int) -> int:
         """How many candidates to retrieve for a pool."""
         return max(self._depth, 2 * pool)
 
     def rescore(self, queries: Embeddings, candidates: Pools, size: int) -> Pools:
+        if self._network:
+            return candidates.reordered(self._by_network(self._network, queries.state, candidates), size)
+        arrays = self._arrays
+        ratings = (arrays["item_rating_vectors"], arrays["item_rating_variances"])
+        scores = _times_liking(
+            candidates.items,
+            candidates.logits,
+            queries.state,
+            *ratings,
+            arrays["liked_from"][0],
+            arrays["rating_noise"][0],
+        )
+        return candidates.reordered(scores, size)
+
+    def _by_network(self, network: Network, state: Floats, candidates: Pools) -> Floats:
         step = max(1, _PAIRS_PER_PASS // candidates.items.shape[1])
-        scores = [
-            self._network(
-                {
-                    "state": queries.state[start : start + step],
-                    "features": self._features[candidates.items[start : start + step]],
-                    "products": candidates.logits[start : start + step, :, np.newaxis],
-                }
-            )["scores"]
-            for start in range(0, len(candidates.items), step)
-        ]
-        return candidates.reordered(np.concatenate(scores), size)
+        passes = (
+            {
+                "state": state[start : start + step],
+                "features": self._arrays["item_features"][candidates.items[start : start + step]],
+                "products": candidates.logits[start : start + step, :, np.newaxis],
+            }
+            for start in range(0, len(state), step)
+        )
+        return np.concatenate([network(inputs)["scores"] for inputs in passes])
 
 
-class Rater:
-    """A rating is the inner product of the start of a query's state with an item's rating vector."""
-
-    def __init__(self, bundle: Bundle) -> None:
-        self._vectors = bundle.arrays["item_rating_vectors"]
-        self._unknown_item = bundle.arrays["unknown_item_rating_vector"]
-        # A user with no factors and no bias, who is as likely to be in one cluster's space as in another's.
-        spaces = np.zeros_like(self._unknown_item).reshape(-1, len(bundle.arrays["prior_variances"]) + 1)
-        spaces[:, -1] = 1 / len(spaces)
-        self._unknown_user = spaces.ravel()
-        self._lowest, self._highest = bundle.arrays["rating_range"]
-
-    def predict(self, queries: Embeddings, items: Ints) -> Floats:
-        """For a row of items for each query."""
-        return self._rate(queries.state[:, np.newaxis], self._vectors[items])
-
-    def predict_pairs(self, queries: Embeddings, items: Ragged) -> Floats:
-        """For evaluation, which also asks about users and items that the model does not know."""
-        known_users, known_items = queries.sources != Source.FALLBACK, items.values != UNKNOWN
-        users = np.where(known_users[:, np.newaxis], queries.state[:, : len(self._unknown_user)], self._unknown_user)
-        vectors = np.where(known_items[:, np.newaxis], self._vectors[items.values], self._unknown_item)
-        return self._rate(users[items.row_of_value], vectors)
-
-    def _rate(self, state: Floats, vectors: Floats) -> Floats:
-        ratings: Floats = np.vecdot(state[..., : vectors.shape[-1]], vectors).clip(self._lowest, self._highest)
-        return ratings
+@kernel
+def _times_liking(
+    items: Ints, products: Floats, state: Floats, vectors: Floats, variances: Floats, liked_from: float, noise: float
+) -> Floats:
+    """Each positive product, times the chance of a rating above `liked_from`. A state is a mean, then its variances."""
+    scores, size = products.copy(), vectors.shape[1]
+    for row in range(len(items)):
+        for place, item in enumerate(items[row]):
+            rating, variance = np.float32(0), noise
+            for at in range(size):
+                user, user_variance = state[row, at], state[row, size + at]
+                rating += user * vectors[item, at]
+                variance += vectors[item, at] ** 2 * user_variance + variances[item, at] * (user**2 + user_variance)
+            if products[row, place] > 0:
+                # A caller's own query may hold any numbers.
+                scores[row, place] *= 0.5 + 0.5 * math.erf((rating - liked_from) / math.sqrt(2 * max(variance, noise)))
+    return scores

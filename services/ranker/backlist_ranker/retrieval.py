@@ -11,6 +11,8 @@ from backlist_ranker.index import Index
 
 # A filter that passes one item in n needs about n times the candidates; this is the margin on that.
 _FILTER_MARGIN = 2
+# Queries share a search if the numbers of candidates that they need are within this factor.
+_DEPTH_STEP = 1.4
 
 
 @dataclass(slots=True)
@@ -26,10 +28,7 @@ class Pools:
 
     def reordered(self, logits: Floats, size: int) -> "Pools":
         """The best `size` of each row by other logits."""
-        filled = np.arange(logits.shape[1]) < self.sizes[:, np.newaxis]
-        places = np.argsort(np.where(filled, -logits, np.inf), kind="stable")[:, :size]
-        rows = np.arange(len(places))[:, np.newaxis]
-        return Pools(self.items[rows, places], logits[rows, places], np.minimum(self.sizes, size))
+        return Pools(*_reordered(self.items, logits, self.sizes, size))
 
 
 class Retriever:
@@ -43,14 +42,17 @@ class Retriever:
 
     def retrieve(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int) -> Pools:
         """Through the index where that gives a full pool, and by exact search where it does not."""
-        wanted = size * self._index.oversample
+        wanted = math.ceil(size * self._index.oversample)
         choices = self._live if eligible is None else int(np.count_nonzero(eligible))
         fetched = wanted if eligible is None else math.ceil(_FILTER_MARGIN * wanted * self._live / max(choices, 1))
-        # One long history should not slow a whole batch down: it gets exact search if it runs short.
-        fetched += min(int((hidden.lengths + queries.boosted.lengths).max()), max(256, self._live // 64))
-        if 4 * fetched >= choices:
+        # A very long history is rarely all near the top, and gets exact search if it is.
+        counts = fetched + np.minimum(hidden.lengths + queries.boosted.lengths, max(256, self._live // 64))
+        if 4 * (most := int(counts.max())) >= choices:
             return self.exact(queries, hidden, eligible, size)
-        candidates = self._index.search(queries.vectors, fetched)
+        if most < _DEPTH_STEP * fetched or len(counts) == 1:
+            candidates = self._index.search(queries.vectors, most)
+        else:
+            candidates = self._search_by_depth(queries.vectors, counts)
         pools, scored = self._best(queries, candidates, hidden, eligible, size, wanted)
         if scored.min() < wanted:
             short = np.flatnonzero(scored < wanted)
@@ -77,14 +79,18 @@ class Retriever:
             items[row, : len(shown)], sizes[row] = shown, len(shown)
         return Pools(items, self._popular_logits[items], sizes)
 
+    def _search_by_depth(self, vectors: Floats, counts: Ints) -> Ints:
+        """So that one long history does not slow a whole batch down."""
+        candidates = np.full((len(counts), counts.max()), -1)
+        steps = (np.log(counts / counts.min()) / math.log(_DEPTH_STEP)).astype(np.int64)
+        for step in set(steps.tolist()):
+            rows = np.flatnonzero(steps == step)
+            found = self._index.search(vectors[rows], int(counts[rows].max()))
+            candidates[rows, : found.shape[1]] = found
+        return candidates
+
     def _best(
-        self,
-        queries: Embeddings,
-        candidates: Ints,
-        hidden: Ragged,
-        eligible: Mask | None,
-        size: int,
-        wanted: int,
+        self, queries: Embeddings, candidates: Ints, hidden: Ragged, eligible: Mask | None, size: int, wanted: int
     ) -> tuple[Pools, Ints]:
         items, logits, sizes, scored = _best_of(
             queries.vectors,
@@ -138,6 +144,16 @@ def _best_of(
         for position in range(boosted[1][row], boosted[1][row + 1]):
             skipped[boosted[0][position]] = False
     return items, logits, sizes, scored
+
+
+@kernel
+def _reordered(candidates: Ints, scores: Floats, counts: Ints, size: int) -> tuple[Ints, Floats, Ints]:
+    shape = (len(candidates), min(size, candidates.shape[1]))
+    items, logits, sizes = np.zeros(shape, np.int64), np.zeros(shape, np.float32), np.zeros(len(candidates), np.int64)
+    for row in range(len(candidates)):
+        for place in range(counts[row]):
+            sizes[row] = _insert(items[row], logits[row], sizes[row], candidates[row, place], scores[row, place])
+    return items, logits, sizes
 
 
 @kernel

@@ -25,22 +25,22 @@ class Scorer:
     def __init__(self, bundle: Bundle) -> None:
         manifest = bundle.manifest
         clicks = bundle.arrays["item_clicks"][: manifest.live_items]
-        self._ranking = manifest.ranking
+        self._bundle, self._width = bundle, manifest.ranking.width
         self._rarities = bundle.arrays["item_rarities"][: manifest.live_items]
         self._scales = novelty.rarity_scale(self._rarities, manifest.ranking.power)
         self._by_item = {
             "novelty": novelty.min_max_novelty(clicks),
-            "long_tail": novelty.long_tail_novelty(clicks),
+            "long_tail": novelty.long_tail_novelty(clicks, bundle.tail[: manifest.live_items]),
         }
 
     def terms(self, pools: Pools, profiles: Floats, scoring: Scoring) -> Terms:
         if scoring == "personalized":
             mean, spread = profiles[:, :1], profiles[:, 1:]
-            match = novelty.rarity_match(self._rarities[pools.items], mean, spread, self._ranking.width)
+            match = novelty.rarity_match(self._rarities[pools.items], mean, spread, self._width)
             values = np.maximum(self._scales[pools.items] * match, np.float32(novelty.NOVELTY_FLOOR))
         else:
             values = self._by_item[scoring].take(pools.items)
-        shares, log_percents = _softmax(pools.logits, pools.sizes, self._ranking.temperature)
+        shares, log_percents = _softmax(pools.logits, pools.sizes, self._bundle.manifest.ranking.temperature)
         return Terms(shares, values, log_percents, np.log(100 * values))
 
 
@@ -87,12 +87,7 @@ def _rank(keys: Array, size: int, place: int) -> int:
 
 @kernel
 def _select(
-    pools: Ints,
-    sizes: Ints,
-    terms: tuple[Floats, Floats, Floats, Floats],
-    xs: Array,
-    count: int,
-    by_relevance: bool,
+    pools: Ints, sizes: Ints, terms: tuple[Floats, Floats, Floats, Floats], xs: Array, count: int, by_relevance: bool
 ) -> tuple[Ints, Floats]:
     relevance, novelties, relevance_terms, novelty_terms = terms
     items, numbers = np.zeros((len(sizes), count), np.int64), np.zeros((3, len(sizes), count), np.float32)

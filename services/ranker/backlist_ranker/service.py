@@ -10,7 +10,8 @@ from backlist.serving.batching import Batcher
 from backlist.serving.calls import Handler
 from backlist.serving.watching import WatchedModels
 from backlist.v1 import ranker_pb2 as pb
-from backlist_ranker.monitoring import ImpressionLog, Monitor
+from backlist_ranker.impressions import ImpressionLog
+from backlist_ranker.monitoring import Monitor
 from backlist_ranker.recommender import Model, Plan, Recommender
 from backlist_ranker.responses import ListResponse
 

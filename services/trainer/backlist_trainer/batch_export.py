@@ -63,21 +63,14 @@ def write_lists(
     options = read_options(ranker.bundle.manifest, request.count, request.novelty, request.filter)
     ranker.filter.check(request.filter)
     eligible = ranker.filter.eligible(request.filter)
-    item_ids, sources = (
-        _texts(list(ranker.bundle.item_ids), is_csv),
-        pa.array([source.name for source in Source]),
-    )
+    item_ids, sources = (_texts(list(ranker.bundle.item_ids), is_csv), pa.array([source.name for source in Source]))
     key_columns = {name: _texts(values, is_csv) for name, values in keys.items()}
 
     def work(rows: Ints) -> pa.Table:
         lists = ranker.rank(encoder.encode(subjects.take(rows)), options, eligible)
-        owners, places = filled = np.nonzero(np.arange(options.count) < lists.sizes[:, np.newaxis])
+        owners, places = filled = np.nonzero(np.arange(options.length) < lists.sizes[:, np.newaxis])
         columns = {name: column.take(rows[owners]) for name, column in key_columns.items()}
-        columns |= {
-            "rank": places + 1,
-            "item_id": item_ids.take(lists.items[filled]),
-            "score": lists.scores[filled],
-        }
+        columns |= {"rank": places + 1, "item_id": item_ids.take(lists.items[filled]), "score": lists.scores[filled]}
         columns |= {"relevance": lists.relevance[filled], "novelty": lists.novelty[filled]}
         if lists.ratings is not None:
             columns["predicted_rating"] = pa.array(lists.ratings[filled], mask=lists.sources[owners] == Source.FALLBACK)
@@ -103,6 +96,5 @@ def write_lists(
 def _texts(values: list[str | None], is_csv: bool) -> pa.Array:
     """A spreadsheet would run a CSV cell that starts like a formula, unless an apostrophe comes first."""
     return pa.array(
-        [f"'{value}" if is_csv and value and _FORMULA.match(value) else value for value in values],
-        pa.string(),
+        [f"'{value}" if is_csv and value and _FORMULA.match(value) else value for value in values], pa.string()
     )

@@ -44,11 +44,7 @@ class Split:
         return Run.plan(training, chosen, chosen.settings.parse({**alike, **settings}))
 
     def train(
-        self,
-        method: str,
-        settings: Mapping[str, Any],
-        compute: Compute | None = None,
-        progress: Progress = silent,
+        self, method: str, settings: Mapping[str, Any], compute: Compute | None = None, progress: Progress = silent
     ) -> Bundle:
         run = self.plan(method, settings)
         return run.finish(run.fit(compute or Compute(), progress), progress).bundle
@@ -128,10 +124,7 @@ def compare(
         for method in chosen:
             start = perf_counter()
             bundle = split.train(
-                method,
-                own[method],
-                compute,
-                lambda stage, *rest, name=method: progress(f"{name}: {stage}", *rest),
+                method, own[method], compute, lambda stage, *rest, name=method: progress(f"{name}: {stage}", *rest)
             )
             seconds, figures = perf_counter() - start, split.evaluate(bundle, protocol).figures
             results = figures["results"]

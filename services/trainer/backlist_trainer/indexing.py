@@ -1,7 +1,9 @@
-"""Chooses and builds the FAISS index, with just the search effort that reaches the recall asked for."""
+"""Chooses and builds the FAISS index: the cheapest to search of those that reach the recall asked for."""
 
 import math
 from collections.abc import Iterator
+from itertools import product
+from operator import itemgetter
 
 import faiss
 import numpy as np
@@ -15,11 +17,15 @@ from backlist_ranker.retrieval import Pools, Retriever
 
 RECALL_DEPTH = 30
 
-# Up to here, comparing with every vector is as fast as anything.
-_FLAT_NUMBERS = 250_000
-# From here, scanning every code is too slow, and only the nearest cells are scanned.
+# Fewer vectors than this are too few to learn codes from.
+_CODED_ITEMS = 1000
+# From here, scanning only the nearest cells can pay.
 _CELL_ITEMS = 200_000
-_OVERSAMPLES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
+_OVERSAMPLES = (2, 2.5, 3, 4, 6, 8, 12, 16, 24, 32)
+_PROBES = (16, 32, 64, 128, 256, 512)
+# Rough nanoseconds on one core, which only put the plans in order: to read a code or a plain number, to prepare a
+# search among codes, and to keep a candidate.
+_CODE_COST, _NUMBER_COST, _TABLE_COST, _CANDIDATE_COST = 0.012, 0.2, 10_000, 150
 
 
 class _EveryVector(Index):
@@ -42,18 +48,23 @@ def build_index(
     """Indexes the first `live` vectors. The recall is that of the ranker's own pools, for these queries."""
     popularity = np.ones(live, np.float32)
     exact = Retriever(_EveryVector(vectors[:live]), vectors, popularity).retrieve(queries, hidden, None, RECALL_DEPTH)
-    for factory, efforts in _candidates(live, vectors.shape[1]):
-        serialized = _serialized(factory, vectors[:live])
-        index = Index(serialized, IndexPlan(factory=factory))
-        retriever = Retriever(index, vectors, popularity)
-        for oversample, probes in efforts:
-            plan = IndexPlan(factory=factory, oversample=oversample, probes=probes)
-            index.set_effort(plan)
-            found = shared_shares(retriever.retrieve(queries, hidden, None, RECALL_DEPTH), exact)
-            # Other queries will differ a little from these, so this leaves a margin.
-            if found.mean() - 3 * found.std() / math.sqrt(len(found)) >= recall + (1 - recall) / 4 or factory == "Flat":
-                return serialized, plan.model_copy(update={"recall": float(found.mean())})
-    raise AssertionError("the last candidate is exact")
+    built: dict[str, tuple[bytes, Index]] = {}
+    for _, plan in sorted(_plans(vectors[:live]), key=itemgetter(0)):
+        if plan.factory not in built:
+            serialized = _serialized(plan.factory, vectors[:live], queries.vectors)
+            built[plan.factory] = serialized, Index(serialized, plan)
+        serialized, index = built[plan.factory]
+        index.set_effort(plan)
+        found = shared_shares(
+            Retriever(index, vectors, popularity).retrieve(queries, hidden, None, RECALL_DEPTH), exact
+        )
+        # Other queries will differ a little from these, so this leaves a margin.
+        if (
+            found.mean() - 3 * found.std() / math.sqrt(len(found)) >= recall + (1 - recall) / 4
+            or plan.factory == "Flat"
+        ):
+            return serialized, plan.model_copy(update={"recall": float(found.mean())})
+    raise AssertionError("one of the plans is exact")
 
 
 def shared_shares(found: Pools, exact: Pools) -> Floats:
@@ -67,32 +78,55 @@ def shared_shares(found: Pools, exact: Pools) -> Floats:
     return shares
 
 
-def _candidates(items: int, dimensions: int) -> Iterator[tuple[str, list[tuple[int, int | None]]]]:
-    """Indexes from the fastest to the exact one, each with its efforts from the least."""
-    if items * dimensions > _FLAT_NUMBERS:
-        # Four bits for two numbers, then for each: short codes suit only vectors of about one length.
-        for group in (2, 1):
-            codes = 2 * math.ceil(dimensions / group / 2)
-            padding = f"Pad{codes * group}," if codes * group != dimensions else ""
-            if items >= _CELL_ITEMS:
-                cells = 2 ** round(math.log2(2 * math.sqrt(items)))
-                efforts = [(oversample, probes) for probes in (16, 32, 64, 128, 256, 512) for oversample in (4, 12)]
-                yield (
-                    f"{padding}IVF{cells},PQ{codes}x4fs",
-                    [effort for effort in efforts if 2 * effort[1] <= cells],
-                )
-            yield f"{padding}PQ{codes}x4fs", [(oversample, None) for oversample in _OVERSAMPLES]
-    yield "Flat", [(1, None)]
+def _plans(vectors: Floats) -> Iterator[tuple[float, IndexPlan]]:
+    """Each index at each effort, with what a search would cost."""
+    items, dimensions = vectors.shape
+    # All codes share one scale. Where some dimensions are far wider than others, a random rotation evens them out.
+    narrow, wide = np.quantile(vectors[:: 1 + items // 10_000].std(0), [0.05, 0.95])
+    transform = "RR" if wide > 1.25 * narrow else "Pad"
+    pool_cost = RECALL_DEPTH * (_CANDIDATE_COST + 2 * _NUMBER_COST * dimensions)
+    yield _NUMBER_COST * items * dimensions + pool_cost, IndexPlan(factory="Flat")
+    # Four bits for two numbers, or for each: short codes suit only vectors of about one length.
+    for group in (2, 1) if items >= _CODED_ITEMS else ():
+        codes = 2 * math.ceil(dimensions / group / 2)
+        widened, coding, scan_cost = f"{transform}{codes * group}", f"PQ{codes}x4fs", _CODE_COST * items * codes
+        for oversample in _OVERSAMPLES:
+            plan = IndexPlan(factory=f"{widened},{coding}", oversample=oversample)
+            yield _TABLE_COST + scan_cost + oversample * pool_cost, plan
+        cells = 2 ** round(math.log2(2 * math.sqrt(items)))
+        for probes, oversample in product(_PROBES, (4, 12)) if items >= _CELL_ITEMS else ():
+            plan = IndexPlan(factory=f"{widened},IVF{cells},{coding}", oversample=oversample, probes=probes)
+            probing_cost = _NUMBER_COST * cells * dimensions + 2 * scan_cost * probes / cells
+            yield _TABLE_COST + probing_cost + oversample * pool_cost, plan
 
 
-def _serialized(factory: str, vectors: Floats) -> bytes:
-    faiss.omp_set_num_threads(torch.get_num_threads())
-    index = faiss.index_factory(vectors.shape[1], factory, faiss.METRIC_INNER_PRODUCT)
+def _serialized(factory: str, vectors: Floats, queries: Floats) -> bytes:
+    # Learning codes is hundreds of tiny jobs, which threads only slow down.
+    faiss.omp_set_num_threads(torch.get_num_threads() if "IVF" in factory else 1)
+    dimensions, rotated = vectors.shape[1], factory.startswith("RR")
+    index = faiss.index_factory(dimensions, factory, faiss.METRIC_INNER_PRODUCT)
     if "IVF" in factory and faiss.get_num_gpus():
         # Finding the cells is most of the work. What is stored is still a form that a CPU loads.
         on_gpu = faiss.index_cpu_to_all_gpus(faiss.IndexFlatIP(faiss.extract_index_ivf(index).d))
         faiss.extract_index_ivf(index).clustering_index = on_gpu
-    sample = np.random.default_rng(0).permutation(len(vectors))[:100_000]
-    index.train(vectors[sample])
-    index.add(vectors)
+    sample = vectors[np.random.default_rng(0).permutation(len(vectors))[:100_000]]
+    scales = _balancing_scales(sample, queries) if rotated else np.ones(dimensions, np.float32)
+    index.train(sample / scales)
+    for part in np.array_split(vectors, 1 + len(vectors) // 100_000):
+        index.add(part / scales)
+    if rotated:
+        # From here on the rotation sees only queries, and gives them the scales that the items lost.
+        matrix = faiss.downcast_VectorTransform(index.chain.at(0)).A  # type: ignore[attr-defined]
+        faiss.copy_array_to_vector((faiss.vector_to_array(matrix).reshape(-1, dimensions) * scales).ravel(), matrix)
     return bytes(faiss.serialize_index(index))
+
+
+def _balancing_scales(items: Floats, queries: Floats) -> Floats:
+    """Taken from the items and given to the queries, they make each dimension as wide on both sides.
+
+    That keeps every product, and makes the codes' error in it least.
+    """
+    item_widths, query_widths = (np.sqrt(np.square(side).mean(0)) for side in (items, queries))
+    used = (item_widths > 0) & (query_widths > 0)
+    scales: Floats = np.sqrt(np.divide(item_widths, query_widths, out=np.ones_like(item_widths), where=used))
+    return scales

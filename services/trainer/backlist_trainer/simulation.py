@@ -67,11 +67,6 @@ def simulate_shop(folder: Path, sessions: int = 12_000, seed: int = 0) -> Shop:
                 else:
                     title = random.choice(len(titles), p=appeal)
                 writer.writerow(
-                    [
-                        f"S{session}",
-                        f"U{user}",
-                        f"B{topic * len(titles) + title:04}",
-                        _START + start + 40 * click,
-                    ]
+                    [f"S{session}", f"U{user}", f"B{topic * len(titles) + title:04}", _START + start + 40 * click]
                 )
     return shop

@@ -76,7 +76,8 @@ class Batcher(Generic[Job, Result]):
             await asyncio.sleep(0)
             if len(self._waiting) - before > taken:
                 taken = len(self._waiting) - before
-                until = min(start + taken * _HANDOVER_SECONDS, now) + _FIRST_HANDOVER_SECONDS
+                patience = _FIRST_HANDOVER_SECONDS if len(self._waiting) < MAX_JOINED else _HANDOVER_SECONDS
+                until = min(start + taken * _HANDOVER_SECONDS, now) + patience
 
     async def _run(self, batch: list[_Waiting[Job, Result]]) -> None:
         jobs, run = [waiting.job for waiting in batch], batch[0].context.run

@@ -94,9 +94,6 @@ def _explain(method: str, error: Exception) -> tuple[str, str]:
         return error.status, str(error)
     # Without the error's own message, which could quote the request.
     logger.error(
-        "%s failed with %s",
-        method,
-        type(error).__name__,
-        extra={"trace": traceback.format_tb(error.__traceback__)},
+        "%s failed with %s", method, type(error).__name__, extra={"trace": traceback.format_tb(error.__traceback__)}
     )
     return "INTERNAL", "the server failed; its log has the trace"

@@ -1,57 +1,22 @@
-"""What operators see: JSON logs, traces, and health and metrics on plain ports of their own."""
+"""Health and metrics, on plain ports of their own."""
 
 import logging
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import grpc
 import prometheus_client
-import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from backlist.errors import InputError
 from backlist.serving.settings import ServerSettings, address, bind
 
 logger = logging.getLogger(__name__)
 
 METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 LIVENESS = "liveness"
-
-
-def log_as_json() -> None:
-    steps: list[Any] = [
-        structlog.stdlib.add_log_level,
-        structlog.processors.TimeStamper("iso"),
-        structlog.stdlib.ExtraAdder(),
-    ]
-    handler = logging.StreamHandler()
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(structlog.processors.JSONRenderer(), foreign_pre_chain=steps)
-    )
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("backlist").setLevel(logging.INFO)
-
-
-def send_traces(endpoint: str, service: str) -> None:
-    """Call it before any server or channel is made."""
-    try:
-        from opentelemetry import trace
-        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
-        from opentelemetry.instrumentation.grpc import GrpcAioInstrumentorServer, GrpcInstrumentorClient
-        from opentelemetry.sdk.resources import Resource
-        from opentelemetry.sdk.trace import TracerProvider
-        from opentelemetry.sdk.trace.export import BatchSpanProcessor
-    except ModuleNotFoundError as error:
-        raise InputError("--otlp-endpoint needs the extra backlist[otel]") from error
-    provider = TracerProvider(resource=Resource.create({"service.name": f"backlist-{service}"}))
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint)))
-    trace.set_tracer_provider(provider)
-    GrpcAioInstrumentorServer().instrument()
-    GrpcInstrumentorClient().instrument()
 
 
 class Probes:
@@ -64,8 +29,7 @@ class Probes:
 
     def set_ready(self, ready: bool) -> None:
         self.servicer.set(
-            "",
-            health_pb2.HealthCheckResponse.SERVING if ready else health_pb2.HealthCheckResponse.NOT_SERVING,
+            "", health_pb2.HealthCheckResponse.SERVING if ready else health_pb2.HealthCheckResponse.NOT_SERVING
         )
 
 

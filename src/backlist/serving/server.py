@@ -54,6 +54,7 @@ def server_options(settings: ServerSettings) -> list[tuple[str, int]]:
         # Only workers share a port. A second server on a taken one must fail, not quietly get half of its calls.
         ("grpc.so_reuseport", int(settings.workers > 1)),
         ("grpc.max_connection_age_ms", 1000 * CONNECTION_SECONDS),
+        ("grpc.enable_channelz", 0),  # Counts every call, for a service that is not offered.
         ("grpc.http2.min_ping_interval_without_data_ms", 5000),
         # gRPC queues calls before Python sees them, and cancels a flood there at a fraction of the cost.
         ("grpc.server.max_pending_requests", _FLOOD_CALLS),
@@ -62,20 +63,13 @@ def server_options(settings: ServerSettings) -> list[tuple[str, int]]:
 
 
 async def _serve(services: Sequence[Service], settings: ServerSettings, announce: Announce) -> None:
-    server, gate = (
-        grpc.aio.server(options=server_options(settings)),
-        Gate(settings.protection, settings.max_pending),
-    )
+    server, gate = (grpc.aio.server(options=server_options(settings)), Gate(settings.protection, settings.max_pending))
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     for service in services:
         gate.attach(service, server)
         await checks.set(service.descriptor.full_name, health_pb2.HealthCheckResponse.SERVING)
-    names = [
-        *(service.descriptor.full_name for service in services),
-        health.SERVICE_NAME,
-        reflection.SERVICE_NAME,
-    ]
+    names = [*(service.descriptor.full_name for service in services), health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection.enable_server_reflection(names, server)
     credentials = settings.protection.for_port()
     add_port = server.add_insecure_port if credentials is None else lambda at: server.add_secure_port(at, credentials)

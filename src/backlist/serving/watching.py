@@ -34,11 +34,7 @@ class WatchedModels(Generic[Loaded]):
     """Holds each label's version and the one before it, and older ones for `keep_seconds` more."""
 
     def __init__(
-        self,
-        store: Store,
-        build: Callable[[Bundle], Loaded],
-        names: tuple[str, ...] = (),
-        keep_seconds: float = 30,
+        self, store: Store, build: Callable[[Bundle], Loaded], names: tuple[str, ...] = (), keep_seconds: float = 30
     ) -> None:
         self._store, self._build, self._names, self._keep_seconds = store, build, names, keep_seconds
         self._models: dict[str, _Model[Loaded]] = {}

@@ -15,9 +15,10 @@ from tempfile import TemporaryDirectory
 
 from backlist.errors import BacklistError, InputError
 from backlist.security import is_loopback
-from backlist.serving.operations import METRICS_FOLDER, Probes, log_as_json, operations_ports
+from backlist.serving.operations import METRICS_FOLDER, Probes, operations_ports
 from backlist.serving.server import Announce
 from backlist.serving.settings import ServerSettings, address
+from backlist.serving.telemetry import log_as_json
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +37,7 @@ def run(serve: Serve, settings: ServerSettings) -> None:
         with operations_ports(settings) as probes:
             serve(settings, lambda port: _announce(probes, settings.host, port))
         return
-    with (
-        TemporaryDirectory(prefix="backlist-") as folder,
-        _reserved(settings.host, settings.port) as reservation,
-    ):
+    with TemporaryDirectory(prefix="backlist-") as folder, _reserved(settings.host, settings.port) as reservation:
         os.environ[METRICS_FOLDER] = folder
         _supervise(serve, replace(settings, port=reservation.getsockname()[1], shared_folder=Path(folder)))
 

@@ -128,3 +128,70 @@ class BatchEncodeResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BatchEncodeResponse: _TypeAlias = BatchEncodeResponse  # noqa: Y015
+
+@_typing.final
+class EncodePackedRequest(_message.Message):
+    """Subjects for one version."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    SUBJECTS_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """An unknown model is NOT_FOUND."""
+    version: _builtins.str
+    """One that is not loaded is FAILED_PRECONDITION."""
+    @_builtins.property
+    def subjects(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.Subject]:
+        """From 1 to 1,000."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        version: _builtins.str = ...,
+        subjects: _abc.Iterable[_types_pb2.Subject] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "subjects", b"subjects", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EncodePackedRequest: _TypeAlias = EncodePackedRequest  # noqa: Y015
+
+@_typing.final
+class EncodePackedResponse(_message.Message):
+    """What a `Query` holds, for all subjects at once. Items are the version's row numbers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INTEGERS_FIELD_NUMBER: _builtins.int
+    FLOATS_FIELD_NUMBER: _builtins.int
+    UNKNOWN_ITEM_IDS_FIELD_NUMBER: _builtins.int
+    integers: _builtins.bytes
+    """Little-endian int32. Five numbers for each subject, one kind after the other: its
+    source, how many seen, boosted and unknown items it has, and its last item or -1.
+    Then all seen items, and all boosted ones.
+    """
+    floats: _builtins.bytes
+    """Little-endian float32: the vectors, the rescorer states, the profiles, the boosts."""
+    @_builtins.property
+    def unknown_item_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of all subjects, in their order."""
+
+    def __init__(
+        self,
+        *,
+        integers: _builtins.bytes = ...,
+        floats: _builtins.bytes = ...,
+        unknown_item_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["floats", b"floats", "integers", b"integers", "unknown_item_ids", b"unknown_item_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EncodePackedResponse: _TypeAlias = EncodePackedResponse  # noqa: Y015

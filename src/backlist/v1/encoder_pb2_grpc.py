@@ -45,6 +45,11 @@ class EncoderServiceStub:
                 request_serializer=backlist_dot_v1_dot_encoder__pb2.BatchEncodeRequest.SerializeToString,
                 response_deserializer=backlist_dot_v1_dot_encoder__pb2.BatchEncodeResponse.FromString,
                 _registered_method=True)
+        self.EncodePacked = channel.unary_unary(
+                '/backlist.v1.EncoderService/EncodePacked',
+                request_serializer=backlist_dot_v1_dot_encoder__pb2.EncodePackedRequest.SerializeToString,
+                response_deserializer=backlist_dot_v1_dot_encoder__pb2.EncodePackedResponse.FromString,
+                _registered_method=True)
 
 
 class EncoderServiceServicer:
@@ -65,6 +70,13 @@ class EncoderServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EncodePacked(self, request, context):
+        """The ranker's own call. Its answer makes sense only beside the version's files.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_EncoderServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -77,6 +89,11 @@ def add_EncoderServiceServicer_to_server(servicer, server):
                     servicer.BatchEncode,
                     request_deserializer=backlist_dot_v1_dot_encoder__pb2.BatchEncodeRequest.FromString,
                     response_serializer=backlist_dot_v1_dot_encoder__pb2.BatchEncodeResponse.SerializeToString,
+            ),
+            'EncodePacked': grpc.unary_unary_rpc_method_handler(
+                    servicer.EncodePacked,
+                    request_deserializer=backlist_dot_v1_dot_encoder__pb2.EncodePackedRequest.FromString,
+                    response_serializer=backlist_dot_v1_dot_encoder__pb2.EncodePackedResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,6 +151,33 @@ class EncoderService:
             '/backlist.v1.EncoderService/BatchEncode',
             backlist_dot_v1_dot_encoder__pb2.BatchEncodeRequest.SerializeToString,
             backlist_dot_v1_dot_encoder__pb2.BatchEncodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EncodePacked(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/backlist.v1.EncoderService/EncodePacked',
+            backlist_dot_v1_dot_encoder__pb2.EncodePackedRequest.SerializeToString,
+            backlist_dot_v1_dot_encoder__pb2.EncodePackedResponse.FromString,
             options,
             channel_credentials,
             insecure,

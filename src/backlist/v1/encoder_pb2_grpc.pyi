@@ -37,6 +37,8 @@ class EncoderServiceStub:
     """Encodes one subject."""
     BatchEncode: _grpc.UnaryUnaryMultiCallable[_encoder_pb2.BatchEncodeRequest, _encoder_pb2.BatchEncodeResponse]
     """Encodes up to 1,000 subjects. One bad request fails the call."""
+    EncodePacked: _grpc.UnaryUnaryMultiCallable[_encoder_pb2.EncodePackedRequest, _encoder_pb2.EncodePackedResponse]
+    """The ranker's own call. Its answer makes sense only beside the version's files."""
 
 @_typing.type_check_only
 class EncoderServiceAsyncStub(EncoderServiceStub):
@@ -47,6 +49,8 @@ class EncoderServiceAsyncStub(EncoderServiceStub):
     """Encodes one subject."""
     BatchEncode: _aio.UnaryUnaryMultiCallable[_encoder_pb2.BatchEncodeRequest, _encoder_pb2.BatchEncodeResponse]  # type: ignore[assignment]
     """Encodes up to 1,000 subjects. One bad request fails the call."""
+    EncodePacked: _aio.UnaryUnaryMultiCallable[_encoder_pb2.EncodePackedRequest, _encoder_pb2.EncodePackedResponse]  # type: ignore[assignment]
+    """The ranker's own call. Its answer makes sense only beside the version's files."""
 
 class EncoderServiceServicer(metaclass=_abc_1.ABCMeta):
     """Turns subjects into query vectors."""
@@ -66,5 +70,13 @@ class EncoderServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_encoder_pb2.BatchEncodeResponse, _abc.Awaitable[_encoder_pb2.BatchEncodeResponse]]:
         """Encodes up to 1,000 subjects. One bad request fails the call."""
+
+    @_abc_1.abstractmethod
+    def EncodePacked(
+        self,
+        request: _encoder_pb2.EncodePackedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_encoder_pb2.EncodePackedResponse, _abc.Awaitable[_encoder_pb2.EncodePackedResponse]]:
+        """The ranker's own call. Its answer makes sense only beside the version's files."""
 
 def add_EncoderServiceServicer_to_server(servicer: EncoderServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -58,13 +58,10 @@ def fit_on_ray(
             train_loop_config=job,
             torch_config=ProcessGroup("nccl" if use_gpu else "gloo"),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=compute.workers,
-                use_gpu=use_gpu,
-                resources_per_worker={"CPU": threads, "GPU": int(use_gpu)},
+                num_workers=compute.workers, use_gpu=use_gpu, resources_per_worker={"CPU": threads, "GPU": int(use_gpu)}
             ),
             run_config=ray.train.RunConfig(
-                storage_path=folder,
-                failure_config=ray.train.FailureConfig(MAX_RESTARTS, controller_failure_limit=2),
+                storage_path=folder, failure_config=ray.train.FailureConfig(MAX_RESTARTS, controller_failure_limit=2)
             ),
         )
         outcome = listener.submit(_listen, messages, progress)
@@ -155,11 +152,7 @@ def _work(job: dict[str, Any]) -> None:
     outcome: Fitted | BacklistError
     try:
         outcome = fit(
-            load_method(job["method"]),
-            ray.get(job["shards"][rank]),
-            job["settings"],
-            worker,
-            job["checkpoint"],
+            load_method(job["method"]), ray.get(job["shards"][rank]), job["settings"], worker, job["checkpoint"]
         )
     except (InputError, DivergenceError) as error:
         outcome = error  # Every worker meets these together, and a restart would meet them again.

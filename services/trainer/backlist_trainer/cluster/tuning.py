@@ -39,18 +39,10 @@ class _Reporter(tune.Callback):  # type: ignore[misc]
 
 
 def search(
-    run: Run,
-    given: Mapping[str, Any],
-    objective: Objective,
-    trials: int,
-    compute: Compute,
-    progress: Progress,
+    run: Run, given: Mapping[str, Any], objective: Objective, trials: int, compute: Compute, progress: Progress
 ) -> list[dict[str, Any]]:
     """The trials that ran to the end, best first. The first to run has the defaults, and `given` is never varied."""
-    choices = {
-        **run.settings.SEARCH[run.settings.variant],
-        **({"pool": _POOLS} if objective == "tail" else {}),
-    }
+    choices = {**run.settings.SEARCH[run.settings.variant], **({"pool": _POOLS} if objective == "tail" else {})}
     choices = {name: values for name, values in choices.items() if name not in given}
     defaults = {name: getattr(run.settings, name) for name in choices}
     if not choices:
@@ -101,8 +93,7 @@ def _trial(config: dict[str, Any], run: Run, threads: int) -> None:
     torch.set_num_threads(threads)
     run = replace(run, settings=run.settings.model_copy(update={**config, "catch_up": False}))
     worker = Worker(
-        choose_device("auto"),
-        on_epoch=lambda epoch, score: tune.report({"epoch": epoch, "validation": score}),
+        choose_device("auto"), on_epoch=lambda epoch, score: tune.report({"epoch": epoch, "validation": score})
     )
     try:
         fitted = fit(run.method, run.task, run.settings, worker)

@@ -77,8 +77,7 @@ def _window(space: Workspace, days: float | None, has_times: bool, reading: Read
         raise InputError("--days needs a time column")
     start = (space.one("SELECT max(time) FROM events") or 0) - days * DAY
     reading.drop(
-        f"older than --days {days:g}",
-        space.one(f"SELECT count(*) FROM events WHERE time <= {start!r}::DOUBLE"),
+        f"older than --days {days:g}", space.one(f"SELECT count(*) FROM events WHERE time <= {start!r}::DOUBLE")
     )
     return f" AND time > {start!r}::DOUBLE"
 

@@ -20,11 +20,7 @@ def numbered(values: Array) -> tuple[Array, Array]:
 
 
 def arrange(
-    columns: Columns,
-    ids: dict[str, list[str]],
-    all_baskets: bool,
-    idle_minutes: float,
-    reading: Reading,
+    columns: Columns, ids: dict[str, list[str]], all_baskets: bool, idle_minutes: float, reading: Reading
 ) -> EventLog:
     """Consumes `columns`, to keep one copy of them in memory."""
     item_ids, user_ids, session_ids = ids["item"], ids["user"], ids.get("session")

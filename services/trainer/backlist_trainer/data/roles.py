@@ -36,10 +36,7 @@ _EVENT_NAMES = {
     "date": ["date eventdate invoicedate orderdate purchasedate transactiondate ratingdate reviewdate tdat day"],
     "position": ["position timeframe sequence seq step eventindex addtocartorder"],
     "rating": ["rating bookrating movierating userrating ratings stars starrating", "score overall"],
-    "event": [
-        "event eventtype eventname action actiontype behavior behaviortype behaviour interactiontype",
-        "type",
-    ],
+    "event": ["event eventtype eventname action actiontype behavior behaviortype behaviour interactiontype", "type"],
     "quantity": ["quantity qty units"],
     "count": ["count plays playcount listencount viewcount weight"],
     "name": _NAME,

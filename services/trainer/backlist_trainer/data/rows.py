@@ -12,29 +12,8 @@ from backlist_trainer.data.sql import Workspace, is_missing, literals
 from backlist_trainer.data.times import check_format, finish_times, quick_seconds
 
 CART_STRENGTH, PURCHASE_STRENGTH = 2, 3
-_CARTS = [
-    "cart",
-    "carts",
-    "addtocart",
-    "add",
-    "addtobasket",
-    "basket",
-    "wishlist",
-    "addtowishlist",
-    "fav",
-    "like",
-]
-_PURCHASES = [
-    "purchase",
-    "purchased",
-    "buy",
-    "bought",
-    "order",
-    "orders",
-    "ordered",
-    "transaction",
-    "checkout",
-]
+_CARTS = ["cart", "carts", "addtocart", "add", "addtobasket", "basket", "wishlist", "addtowishlist", "fav", "like"]
+_PURCHASES = ["purchase", "purchased", "buy", "bought", "order", "orders", "ordered", "transaction", "checkout"]
 _NO_INTEREST = "^(remove|return|refund|cancel|dislike|unlike|unfav|delete|impression|skip)"
 
 _END, _KEPT = 1, 0
@@ -220,8 +199,7 @@ def _wanted(source: Source, filters: tuple[str, ...]) -> str:
             raise InputError(f"--where takes COLUMN=VALUE, with =, !=, <, <=, > or >=, not {quoted(text)}")
         name, operator, value = match.groups()
         cell = next(
-            (cell for own, cell in zip(source.names, source.cells, strict=True) if plain(own) == plain(name)),
-            None,
+            (cell for own, cell in zip(source.names, source.cells, strict=True) if plain(own) == plain(name)), None
         )
         if cell is None:
             raise InputError(f"--where: {source.where} has no column {quoted(name)}; it has: {', '.join(source.names)}")

@@ -131,13 +131,7 @@ def _download(url: str, scratch: Iterator[Path]) -> Iterator[tuple[Path, str]]:
 
 
 def _open_file(
-    path: Path,
-    where: str,
-    copy: Path,
-    space: Workspace,
-    choice: ColumnChoice,
-    options: ReadOptions,
-    reading: Reading,
+    path: Path, where: str, copy: Path, space: Workspace, choice: ColumnChoice, options: ReadOptions, reading: Reading
 ) -> Source:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _NEED_EXPORT:

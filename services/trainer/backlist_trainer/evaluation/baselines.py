@@ -44,10 +44,7 @@ def baseline_lists(bundle: Bundle, histories: Ragged, hidden: Ragged, count: int
 @kernel
 def _neighbours(histories: Ints, history_offsets: Ints, choosers: Ints, chooser_offsets: Ints) -> tuple[Array, Floats]:
     items = len(chooser_offsets) - 1
-    neighbours, similarities = (
-        np.zeros((items, NEIGHBOURS), np.int32),
-        np.zeros((items, NEIGHBOURS), np.float32),
-    )
+    neighbours, similarities = (np.zeros((items, NEIGHBOURS), np.int32), np.zeros((items, NEIGHBOURS), np.float32))
     roots = np.sqrt(chooser_offsets[1:] - chooser_offsets[:-1]).astype(np.float32)
     totals, touched = np.zeros(items, np.float32), np.empty(items, np.int64)
     for item in range(items):
@@ -71,10 +68,7 @@ def _lists(
     count: int,
 ) -> tuple[Ints, Ints]:
     """The neighbours of each history, filled up with the most popular items."""
-    items, sizes = (
-        np.zeros((len(histories[1]) - 1, count), np.int64),
-        np.zeros(len(histories[1]) - 1, np.int64),
-    )
+    items, sizes = (np.zeros((len(histories[1]) - 1, count), np.int64), np.zeros(len(histories[1]) - 1, np.int64))
     totals, touched = np.zeros(len(table[0]), np.float32), np.empty(len(table[0]), np.int64)
     scores = np.empty(count, np.float32)
     for row in range(len(items)):

@@ -43,13 +43,7 @@ class Evaluation:
         bundle, figures = trial.bundle, summarise(trial, protocol, **choices)
         swept = {"sweep": sweep(trial, figures["count"])} if with_sweep else {}
         return cls(
-            {
-                "model": bundle.model,
-                "version": bundle.version,
-                "method": bundle.manifest.method,
-                **figures,
-                **swept,
-            },
+            {"model": bundle.model, "version": bundle.version, "method": bundle.manifest.method, **figures, **swept},
             trial,
         )
 
@@ -86,7 +80,7 @@ def evaluate(
         known = np.isin(np.arange(len(bundle.item_ids)), rows_in(known_ids, bundle.item_rows))
     ranking = f"{protocol.negatives} sampled negatives" if protocol.negatives else FULL_RANKING
     choices = {
-        "count": options.count,
+        "count": options.length,
         "scoring": options.scoring,
         "x": protocol.x,
         "baselines": not protocol.negatives,

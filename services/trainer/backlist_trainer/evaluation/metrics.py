@@ -6,9 +6,10 @@ from typing import Protocol
 import numpy as np
 
 from backlist import novelty
-from backlist.arrays import Array, Floats, Ints, Mask, Ragged, kernel
+from backlist.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
 from backlist.batches import UNKNOWN
 from backlist.bundle import Bundle
+from backlist.histories import weighted_sums
 from backlist_trainer.evaluation.statistics import Z_95, standard_error
 from backlist_trainer.events import category_matrix
 from backlist_trainer.splits import Cases
@@ -31,8 +32,7 @@ class Judge:
         self.target_cases = cases.targets.row_of_value
         self.target_groups = cases.groups[self.target_cases]
         self.clicks = bundle.arrays["item_clicks"]
-        self.tail = np.zeros(len(self.clicks), bool)
-        self.tail[: self._live] = novelty.tail_mask(self.clicks[: self._live])
+        self.tail = bundle.tail
         # An item that training never saw is as far down the tail as can be.
         self.tail_targets = self.tail[cases.targets.values] | (cases.targets.values == UNKNOWN)
 
@@ -92,13 +92,11 @@ class Judge:
         unseen_chance = 1 - np.exp(-rarities)
         discounts = _discounts(np.arange(lists.items.shape[1])) * _filled(lists)
         histories = self._histories
-        similarity, nearest, repeats = _closeness(
-            lists.items, lists.sizes, histories.values, histories.offsets, self._features
-        )
+        nearest, repeats = _nearest(lists.items, lists.sizes, histories.values, histories.offsets, self._features)
         with_history = (histories.lengths > 0) & (lists.sizes > 0)
         own_rarity = np.bincount(histories.row_of_value, rarities[histories.values], len(histories))
         gaps = np.abs(_row_means(lists, rarities) - own_rarity / np.maximum(histories.lengths, 1))
-        redundancy = _mean(similarity, lists.sizes > 1)
+        redundancy = _mean(self._similarity_within(lists), lists.sizes > 1)
         return {
             **self.accuracy(lists),
             "gini": gini(exposure),
@@ -114,10 +112,17 @@ class Judge:
             "popularity_gap": _mean(gaps, with_history),
             "redundancy": redundancy,
             "discounted_novelty": _mean(
-                (discounts * unseen_chance[lists.items]).sum(1) / np.maximum(discounts.sum(1), 1),
-                lists.sizes > 0,
+                (discounts * unseen_chance[lists.items]).sum(1) / np.maximum(discounts.sum(1), 1), lists.sizes > 0
             ),
         }
+
+    def _similarity_within(self, lists: Listed) -> Array:
+        """The mean cosine of each list's pairs: the square of the list's sum holds every pair twice."""
+        features, sizes, items = self._features, lists.sizes, lists.items[_filled(lists)]
+        sums = weighted_sums(items, offsets_of(sizes), np.ones(len(items), np.float32), features)
+        pairs = np.vecdot(sums, sums) - sizes * _row_means(lists, np.vecdot(features, features))
+        similarity: Array = pairs / np.maximum(sizes * (sizes - 1), 1)
+        return similarity
 
     @cached_property
     def _features(self) -> Floats:
@@ -190,25 +195,17 @@ def _exposure(items: Ints, sizes: Ints, live: int) -> Ints:
 
 
 @kernel
-def _closeness(items: Ints, sizes: Ints, histories: Ints, offsets: Ints, features: Floats) -> tuple[Array, Array, Ints]:
-    """For each list: its items' mean cosine with each other and with their nearest in the history, and its repeats."""
-    similarity, nearest, repeats = np.zeros(len(items)), np.zeros(len(items)), np.zeros(len(items), np.int64)
+def _nearest(items: Ints, sizes: Ints, histories: Ints, offsets: Ints, features: Floats) -> tuple[Array, Ints]:
+    """For each list: its items' mean cosine with their nearest in the history, and how many of them are in it."""
+    nearest, repeats = np.zeros(len(items)), np.zeros(len(items), np.int64)
     for row in range(len(items)):
-        size = sizes[row]
-        for place in range(size):
-            item, best, repeated = items[row, place], -1.0, False
-            for other in range(place):
-                similarity[row] += _cosine(features, item, items[row, other]) * 2 / (size * (size - 1))
+        for item in items[row, : sizes[row]]:
+            best, repeated = np.float32(-1), False
             for earlier in histories[offsets[row] : offsets[row + 1]]:
-                best, repeated = max(best, _cosine(features, item, earlier)), repeated or earlier == item
-            nearest[row] += best / size
+                cosine = np.float32(0)
+                for dimension in range(features.shape[1]):
+                    cosine += features[item, dimension] * features[earlier, dimension]
+                best, repeated = max(best, cosine), repeated or earlier == item
+            nearest[row] += best / sizes[row]
             repeats[row] += repeated
-    return similarity, nearest, repeats
-
-
-@kernel
-def _cosine(features: Floats, one: int, other: int) -> float:
-    total = np.float32(0)
-    for dimension in range(features.shape[1]):
-        total += features[one, dimension] * features[other, dimension]
-    return float(total)
+    return nearest, repeats

@@ -34,10 +34,7 @@ def sampled_trial(bundle: Bundle, cases: Cases, negatives: Ints) -> Trial:
     """A case for each target, whose pool is that target and its row of `negatives`."""
     owners, targets = cases.targets.row_of_value, cases.targets.values
     single = Cases(
-        cases.subjects.take(owners),
-        Ragged(targets, np.arange(len(targets) + 1)),
-        cases.groups[owners],
-        cases.ratings,
+        cases.subjects.take(owners), Ragged(targets, np.arange(len(targets) + 1)), cases.groups[owners], cases.ratings
     )
     candidates = np.column_stack([negatives, np.where(targets < bundle.manifest.live_items, targets, UNKNOWN)])
 

@@ -21,10 +21,7 @@ Figures = dict[str, Any]
 
 
 def dial_positions(trial: Trial, scoring: Scoring, count: int) -> dict[str, float]:
-    return {
-        RELEVANCE_ONLY: 1.0,
-        **{mode: calibrated_x(trial.bundle.manifest, scoring, mode, count) for mode in MODES},
-    }
+    return {RELEVANCE_ONLY: 1.0, **{mode: calibrated_x(trial.bundle.manifest, scoring, mode, count) for mode in MODES}}
 
 
 def named_lists(
@@ -57,10 +54,7 @@ def summarise(
         name: judge.everything(own, known) if every_metric else judge.accuracy(own) for name, own in lists.items()
     }
     for name, own in xs.items():
-        results[name] |= {
-            "x": own,
-            "sacrifice_ratio": sacrifice_ratio(results[RELEVANCE_ONLY], results[name]),
-        }
+        results[name] |= {"x": own, "sacrifice_ratio": sacrifice_ratio(results[RELEVANCE_ONLY], results[name])}
     figures = {
         "protocol": protocol,
         "count": count,
@@ -90,10 +84,6 @@ def sweep(trial: Trial, count: int) -> dict[str, list[dict[str, float]]]:
         terms = trial.terms(scoring)
         for x in sorted({*SWEEP, *dial_positions(trial, scoring, count).values()}, reverse=True):
             lists = trial.lists(terms, count, x)
-            point = {
-                "x": x,
-                **trial.judge.headline(lists),
-                "min_max_novelty": trial.judge.min_max_novelty(lists),
-            }
+            point = {"x": x, **trial.judge.headline(lists), "min_max_novelty": trial.judge.min_max_novelty(lists)}
             points.setdefault(scoring, []).append(point)
     return points

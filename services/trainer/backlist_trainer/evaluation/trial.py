@@ -79,8 +79,12 @@ class Trial:
         """Each target's place in its pool, or MISSED."""
         return self.judge.ranks(self.pools)
 
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer(self.bundle)
+
     def terms(self, scoring: Scoring) -> Terms:
-        return Scorer(self.bundle).terms(self.pools, self.profiles, scoring)
+        return self._scorer.terms(self.pools, self.profiles, scoring)
 
     def lists(self, terms: Terms, count: int, x: float) -> Lists:
         return choose(self.sources, self.pools, terms, x, count)

@@ -9,12 +9,7 @@ if TYPE_CHECKING:
     from backlist_trainer.methods.base import Method
 
 # Each package has a `METHOD`.
-PACKAGES = {
-    "srgnn": "srgnn",
-    "pnw": "pnw",
-    "tfpgm": "tfpgm",
-    "mc-timesvd": "mc_timesvd",
-}
+PACKAGES = {"srgnn": "srgnn", "pnw": "pnw", "tfpgm": "tfpgm", "mc-timesvd": "mc_timesvd"}
 
 
 def load_method(name: str) -> "Method[Any]":

@@ -43,16 +43,6 @@ class Network:
     inputs: dict[str, torch.Tensor]
     outputs: list[str]
 
-    @classmethod
-    def rescorer(cls, module: torch.nn.Module, state_width: int, feature_width: int) -> "Network":
-        """From each query's state, its candidates' `item_features` and their inner products, to their scores."""
-        inputs = {
-            "state": torch.ones(2, state_width),
-            "features": torch.zeros(2, 3, feature_width),
-            "products": torch.ones(2, 3, 1),
-        }
-        return cls(module, inputs, ["scores"])
-
 
 @dataclass(frozen=True)
 class Snapshot:

@@ -50,9 +50,6 @@ def fit_exposure(data: Interactions, rank: int, hide_seen: bool, tuned: State) -
             if len(queries) > 1
             else 0.0
         )
-        tuned["exposure"] = (
-            max(_CUTOFFS, key=lambda one: users.gain(queries[recency], item_vectors(one))),
-            recency,
-        )
+        tuned["exposure"] = (max(_CUTOFFS, key=lambda one: users.gain(queries[recency], item_vectors(one))), recency)
     cutoff, recency = tuned["exposure"]
     return Exposure(history_vectors, item_vectors(cutoff), recency)

@@ -24,10 +24,7 @@ class Interactions:
         events = log.user_rows()
         training = events.where(~task.held_out[events.values])
         self.users = np.flatnonzero(training.lengths)
-        training, held_out = (
-            training.take(self.users),
-            events.where(task.held_out[events.values]).take(self.users),
-        )
+        training, held_out = (training.take(self.users), events.where(task.held_out[events.values]).take(self.users))
 
         repeated = Ragged(log.items[training.values].astype(np.int64), training.offsets)
         self.items = repeated.distinct()

@@ -41,10 +41,7 @@ class HeldOutUsers:
 
     @torch.no_grad()
     def gain(
-        self,
-        queries: Tensor,
-        item_vectors: Tensor,
-        rescore: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
+        self, queries: Tensor, item_vectors: Tensor, rescore: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
     ) -> float:
         """`queries` has a row for each of `rows`. `rescore` takes some of `rows`, their best items and the scores."""
         tensor, total = self._worker.tensor, 0.0
@@ -57,9 +54,7 @@ class HeldOutUsers:
             )
             if rescore:
                 scores = torch.where(
-                    scores.isinf(),
-                    scores,
-                    rescore(tensor(self.rows[part]), items, scores.nan_to_num(neginf=0)),
+                    scores.isinf(), scores, rescore(tensor(self.rows[part]), items, scores.nan_to_num(neginf=0))
                 )
             owners = tensor(targets.row_of_value)
             is_target = (items[owners] == tensor(targets.values).unsqueeze(1)) & ~scores[owners].isinf()

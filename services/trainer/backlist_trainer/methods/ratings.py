@@ -31,10 +31,7 @@ class Ratings:
         self.unit = (
             (self.worker.mean(np.square(given - self.mean).sum(), len(given)) ** 0.5 or 1.0) if standardise else 1.0
         )
-        self.range = (
-            -self.worker.largest(-given.min(initial=np.inf)),
-            self.worker.largest(given.max(initial=-np.inf)),
-        )
+        self.range = (-self.worker.largest(-given.min(initial=np.inf)), self.worker.largest(given.max(initial=-np.inf)))
         self.values = self.worker.tensor(((given - self.offset) / self.unit).astype(np.float32))
         self.per_item = self.worker.sum_array(np.bincount(self.matrix.rows.values, minlength=data.item_count))
 
@@ -103,11 +100,7 @@ class Sums:
 
 
 def sums_for_users(
-    ratings: Ratings,
-    values: Tensor,
-    items: Tensor,
-    covariances: Tensor,
-    weights: Tensor | None = None,
+    ratings: Ratings, values: Tensor, items: Tensor, covariances: Tensor, weights: Tensor | None = None
 ) -> Sums:
     """`weights` scale all the ratings of each item."""
     packed, table = _packed_moments(items, covariances), crossed(items)

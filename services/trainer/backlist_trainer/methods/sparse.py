@@ -31,12 +31,7 @@ class Sparse:
     def _product(indices: Tensor, offsets: Tensor, table: Tensor, values: Tensor | None) -> Tensor:
         # Several times as fast as torch's sparse products on a CPU.
         return functional.embedding_bag(
-            indices,
-            table.contiguous(),
-            offsets,
-            mode="sum",
-            per_sample_weights=values,
-            include_last_offset=True,
+            indices, table.contiguous(), offsets, mode="sum", per_sample_weights=values, include_last_offset=True
         )
 
     @cached_property

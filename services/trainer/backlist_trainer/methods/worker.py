@@ -11,7 +11,7 @@ import torch
 import torch.distributed as distributed
 
 from backlist.arrays import Array
-from backlist.errors import InputError
+from backlist.system import gpu_number
 from backlist_trainer.progress import Progress, silent
 
 Batch = TypeVar("Batch")
@@ -21,11 +21,7 @@ def choose_device(name: str) -> torch.device:
     """`auto`, `cpu`, `cuda` or `cuda:N`."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, number = name.partition(":")
-    if name != "cpu" and (kind != "cuda" or not (number or "0").isdigit()):
-        raise InputError(f"the device is auto, cpu, cuda or cuda:N, not {name!r}")
-    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
-        raise InputError(f"there is no GPU {name!r} on this machine")
+    gpu_number(name, torch.cuda.device_count())
     return torch.device(name)
 
 

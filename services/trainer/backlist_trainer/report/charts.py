@@ -68,11 +68,7 @@ def exposure(counts: dict[str, Array], clicks: Array) -> Figure:
     ):
         shares = np.bincount(tenths, own, _POPULARITY_BINS) / max(own.sum(), 1)
         axes.bar(
-            np.arange(1, _POPULARITY_BINS + 1) - 0.4 + (place + 0.5) * width,
-            shares,
-            width,
-            label=name,
-            color=colour,
+            np.arange(1, _POPULARITY_BINS + 1) - 0.4 + (place + 0.5) * width, shares, width, label=name, color=colour
         )
     axes.set_xticks(range(1, _POPULARITY_BINS + 1))
     _label(axes, "Tenth of the catalogue, from the most popular", "Share", percent="y")

@@ -97,7 +97,7 @@ def _examples(trial: Trial, lists: dict[str, Listed]) -> list[dict[str, Any]]:
     bundle = trial.bundle
 
     def named(items: Any) -> list[tuple[str, bool]]:
-        return [(bundle.item_name(bundle.item_ids[item]), bool(trial.judge.tail[item])) for item in items]
+        return [(bundle.item_name(bundle.item_ids[item]), bool(bundle.tail[item])) for item in items]
 
     rows = np.random.default_rng(0).permutation(np.flatnonzero(trial.histories.lengths))[:_EXAMPLES]
     return [

@@ -89,16 +89,11 @@ class PerClusterLearner:
             self._freshness[batch],
         )
         user, item = self._users.index_select(0, users), self._items.index_select(0, items)
-        products, boosts = (
-            torch.linalg.vecdot(user[:, :-1], item[:, :-1]),
-            1 + self._betas[clusters] * freshness,
-        )
+        products, boosts = (torch.linalg.vecdot(user[:, :-1], item[:, :-1]), 1 + self._betas[clusters] * freshness)
         errors = self._values[batch] - self._means[clusters] - user[:, -1] - item[:, -1] - boosts * products
         for table, rows, own, other in ((self._users, users, user, item), (self._items, items, item, user)):
             table.index_add_(
-                0,
-                rows,
-                rate * (errors.unsqueeze(1) * with_one(other[:, :-1] * boosts.unsqueeze(1)) - penalty * own),
+                0, rows, rate * (errors.unsqueeze(1) * with_one(other[:, :-1] * boosts.unsqueeze(1)) - penalty * own)
             )
         # One number takes the updates of a whole cluster, so they are capped at what a hundred ratings would give.
         counts = self._by_cluster(clusters, torch.ones_like(errors))

@@ -7,11 +7,7 @@ from backlist_trainer.settings import Settings
 
 class McTimeSvdSettings(Settings):
     SEARCH: ClassVar[dict[str, dict[str, list[Any]]]] = {
-        "default": {
-            "clusters": [8, 22, 48],
-            "exposure_rank": [32, 64, 128, 256],
-            "regularization": [5.0, 8.0, 12.0],
-        },
+        "default": {"clusters": [8, 22, 48], "exposure_rank": [32, 64, 128, 256], "regularization": [5.0, 8.0, 12.0]},
         "published": {"clusters": [4, 10, 22], "regularization": [0.05, 0.1, 0.15]},
     }
     PUBLISHED: ClassVar[dict[str, Any]] = {"factors": 40, "epochs": 18, "regularization": 0.1}

@@ -65,10 +65,7 @@ class Cmn(nn.Module):
         self._decay = 0.1 / batch_size  # The authors add their penalty to a batch's sum, not to its mean.
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
-        user, item = (
-            functional.embedding(users, self.users).unsqueeze(1),
-            functional.embedding(items, self.items),
-        )
+        user, item = (functional.embedding(users, self.users).unsqueeze(1), functional.embedding(items, self.items))
         neighbours = self.neighbours[items]
         present = ((neighbours >= 0) & (neighbours != users.view(-1, 1, 1))).to(user.dtype)
         memories, outputs = (

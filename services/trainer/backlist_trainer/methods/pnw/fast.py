@@ -72,10 +72,7 @@ class FastGmfLearner(GmfLearner):
 
     def _step(self, *tensors: Tensor) -> Tensor:
         user_rows, user_places, rows, places, groups, strengths, corrections, struck = tensors
-        users, items = (
-            self._users.read(user_rows, user_places),
-            self._items.read(rows, places, len(corrections)),
-        )
+        users, items = (self._users.read(user_rows, user_places), self._items.read(rows, places, len(corrections)))
         queries = self._scale * users.vectors
         hardest, shares = log_sum_of_negatives(queries, items.negatives, corrections, struck)
         margins = (

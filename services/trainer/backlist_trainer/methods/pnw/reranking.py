@@ -41,21 +41,14 @@ class RerankingLearner:
     def __init__(self, gmf: GmfLearner, tuned: State) -> None:
         data, settings = gmf.data, gmf.settings
         run_epochs(gmf, gmf.worker)
-        self.epochs, self.patience, self.tuned = (
-            settings.epochs,
-            settings.patience,
-            {**tuned, "retrieval": gmf.tuned},
-        )
+        self.epochs, self.patience, self.tuned = (settings.epochs, settings.patience, {**tuned, "retrieval": gmf.tuned})
         self._gmf = gmf
         self._users, self._items = gmf.vectors()
         model: NeuMf | Cmn
         if settings.base == "neumf":
             model = NeuMf(data.user_count, data.item_count)
         else:
-            users, items = (
-                data.of_all_users(self._users)[:, :_CMN_DIMENSIONS],
-                self._items[:, :_CMN_DIMENSIONS],
-            )
+            users, items = (data.of_all_users(self._users)[:, :_CMN_DIMENSIONS], self._items[:, :_CMN_DIMENSIONS])
             model = Cmn(users, items, _neighbours(data, settings.neighbours), gmf.batch_size * settings.negatives)
         self._trainer = TripleTrainer(gmf, model)
         self._rescorer = Rescorer(model, corrects=settings.variant == "default")
@@ -87,10 +80,11 @@ class RerankingLearner:
             "user_states": np.arange(1, data.user_count + 1, dtype=np.float32)[:, np.newaxis],
             "item_features": np.arange(data.item_count, dtype=np.float32)[:, np.newaxis],
         }
+        inputs = {"state": torch.ones(2, 1), "features": torch.zeros(2, 3, 1), "products": torch.ones(2, 3, 1)}
         return replace(
             retrieval,
             arrays=retrieval.arrays | numbers,
-            networks={RESCORER_FILE: Network.rescorer(deepcopy(self._rescorer).cpu(), 1, 1)},
+            networks={RESCORER_FILE: Network(deepcopy(self._rescorer).cpu(), inputs, ["scores"])},
             state_width=1,
             rescore_depth=self._gmf.settings.rescore_depth,
         )

@@ -14,11 +14,7 @@ class PnwSettings(Settings):
             "row_learning_rate": [0.03, 0.06, 0.12],
             "power": [3.0, 4.0, 6.0],
         },
-        "published": {
-            "strength": [0.1, 0.25, 0.5],
-            "power": [2.0, 4.0, 7.0],
-            "learning_rate": [0.001, 0.003],
-        },
+        "published": {"strength": [0.1, 0.25, 0.5], "power": [2.0, 4.0, 7.0], "learning_rate": [0.001, 0.003]},
     }
     PUBLISHED: ClassVar[dict[str, Any]] = {
         "dimensions": 50,

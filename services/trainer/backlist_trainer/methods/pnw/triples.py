@@ -39,12 +39,7 @@ class TripleTrainer:
 
     def train_epoch(self, score: Score, epoch: int, report: Callable[[float], None]) -> tuple[float, float]:
         """The loss, and the share of the weights that were zero."""
-        data, settings, weights, worker = (
-            self._gmf.data,
-            self._gmf.settings,
-            self._gmf.weights,
-            self._gmf.worker,
-        )
+        data, settings, weights, worker = (self._gmf.data, self._gmf.settings, self._gmf.weights, self._gmf.worker)
         random, known = worker.random(settings.seed, epoch), np.flatnonzero(data.reach)
         batches = worker.split(random.permutation(len(self._users)), self._gmf.batch_size)
         totals = torch.zeros(2, device=worker.device)

@@ -20,10 +20,7 @@ class NoveltyWeights:
     def __init__(self, data: Interactions, settings: PnwSettings) -> None:
         self._settings, self._worker = settings, data.worker
         tensor, rarities = data.worker.tensor, novelty.rarity(data.reach, data.population)
-        self._rarities, self._scales = (
-            tensor(rarities),
-            tensor(novelty.rarity_scale(rarities, settings.power)),
-        )
+        self._rarities, self._scales = (tensor(rarities), tensor(novelty.rarity_scale(rarities, settings.power)))
         self._means, self._spreads = tensor(
             novelty.profiles(data.items.values, data.items.offsets, rarities, 0.0, 0.0, 0.0)
         ).T

@@ -16,13 +16,15 @@ from backlist_trainer.splits import next_clicks
 # Validation ranks the whole catalogue, so it takes a sample that costs a small part of an epoch.
 _VALIDATION_SHARE, _USUAL_VALIDATION, _FEWEST_VALIDATION = 0.03, 10_000, 2000
 _VALIDATION_SCORES = 10**9
+# Older clicks help, and cost little unless most sessions have them.
+_FEWEST_CLICKS, _MOST_CLICKS = 12, 30
 
 
 class Examples:
     """An example is its target's position in `clicks`. Counts are over all workers, positions are this one's."""
 
     def __init__(self, task: Task, settings: SrgnnSettings, worker: Worker) -> None:
-        self._worker, self._max_clicks = worker, settings.max_clicks
+        self._worker = worker
         log = task.log
         sessions, numbers = log.session_rows()
         self.item_count = len(log.item_ids)
@@ -35,12 +37,12 @@ class Examples:
         self._basket_clicks = spans(sessions.offsets[baskets], sessions.offsets[baskets + 1])[0]
 
         positions, _ = next_clicks(sessions)
-        self.training, held_out = (
-            positions[self.is_training[positions]],
-            positions[~self.is_training[positions]],
-        )
+        self.training, held_out = (positions[self.is_training[positions]], positions[~self.is_training[positions]])
         training_count = int(worker.total(len(self.training)))
-        self.batch_size = settings.batch_size or int(np.clip(training_count // 300, 128, 2048))
+        self.batch_size = settings.batch_size or int(np.clip(training_count // 100, 128, 2048))
+        shown = np.minimum(self.training - self._starts[self.training], _MOST_CLICKS)
+        long_sessions = worker.mean(shown.sum(), len(shown)) > _FEWEST_CLICKS
+        self.max_clicks = settings.max_clicks or (_FEWEST_CLICKS if long_sessions else _MOST_CLICKS)
         wanted = max(_USUAL_VALIDATION, int(_VALIDATION_SHARE * training_count))
         wanted = min(wanted, max(_FEWEST_VALIDATION, _VALIDATION_SCORES // self.item_count)) // worker.size
         self.validation = np.sort(np.random.default_rng(settings.seed).permutation(held_out)[:wanted])
@@ -60,7 +62,7 @@ class Examples:
         return len(parts), ((self.graphs(part, clicks), clicks[part]) for part in parts)
 
     def graphs(self, positions: Ints, clicks: Ints) -> Graphs:
-        return build_graphs(clicks, self._starts[positions], positions, self._max_clicks)
+        return build_graphs(clicks, self._starts[positions], positions, self.max_clicks)
 
 
 def graph_tensors(graphs: Graphs, worker: Worker) -> list[torch.Tensor]:

@@ -16,9 +16,9 @@ from backlist_trainer.methods.base import Snapshot, State, Task
 from backlist_trainer.methods.negatives import NegativeSampler, log_sum_of_negatives
 from backlist_trainer.methods.ranking import summed_gain
 from backlist_trainer.methods.rows import UnitRows
-from backlist_trainer.methods.srgnn import trend
+from backlist_trainer.methods.srgnn.corrections import FLOORS, HORIZONS, WEIGHTS, Corrected, floors_by_age, lift, trends
 from backlist_trainer.methods.srgnn.examples import Examples, exportable, graph_tensors
-from backlist_trainer.methods.srgnn.networks import FastNetwork, WithTrend
+from backlist_trainer.methods.srgnn.networks import FastNetwork
 from backlist_trainer.methods.srgnn.sampled_softmax import plan_step, sampled_loss
 from backlist_trainer.methods.srgnn.settings import SrgnnSettings
 from backlist_trainer.methods.srgnn.validation import shortlists
@@ -32,12 +32,12 @@ _DROPOUT_MASKS = 4096
 class FastLearner:
     def __init__(self, task: Task, settings: SrgnnSettings, worker: Worker) -> None:
         self.epochs, self.patience = settings.epochs, settings.patience
-        self.tuned: State = {"trend": (0, 0.0), **task.tuned}
+        self.tuned: State = {"trend": (0, 0.0), "floor": FLOORS[0], **task.tuned}
         self._settings, self._worker = settings, worker
         self._examples = examples = Examples(task, settings, worker)
         dimensions = settings.dimensions
         self._items = UnitRows(torch.randn(examples.item_count, dimensions) * 0.5 / dimensions**0.5, worker)
-        self._network = FastNetwork(dimensions, settings.max_clicks, settings.scale).to(worker.device)
+        self._network = FastNetwork(dimensions, examples.max_clicks, settings.scale).to(worker.device)
         self._parameters = list(self._network.parameters())
         self._optimizer = torch.optim.Adam(self._parameters, fused=True)
         kept = torch.rand(_DROPOUT_MASKS, dimensions) >= settings.dropout
@@ -47,7 +47,7 @@ class FastLearner:
         # The averages are what is validated and served.
         self._mean_items, self._mean_network = self._items.weights.clone(), deepcopy(self._network)
         self._counts = examples.counts()
-        self._trends = trend.trends(examples, worker)
+        self._trends = trends(examples, worker)
 
     def train_epoch(self, epoch: int, report: Callable[[float], None]) -> float:
         settings, worker = self._settings, self._worker
@@ -109,19 +109,24 @@ class FastLearner:
             mean.lerp_(parameter, weight)
 
     def validate(self) -> float:
-        worker = self._worker
-        unknown = worker.tensor(self._counts == 0)
-        biases = self._biases(*self.tuned["trend"]).masked_fill(unknown, -1e4)
-        hide_last = self._settings.exclude_seen != "none"
-        vectors = functional.normalize(self._mean_items)
-        logits, items, is_target = shortlists(self._mean_network, vectors, biases, self._examples, hide_last, worker)
-        logits = logits.masked_fill(unknown[items], -1e4)
-        scores = {
-            choice: worker.mean(summed_gain(logits + self._biases(*choice)[items], is_target), len(logits))
-            for choice in product(range(len(trend.HORIZONS)), trend.WEIGHTS)
-        }
-        self.tuned["trend"] = max(scores, key=scores.__getitem__)
-        return scores[self.tuned["trend"]]
+        worker, tuned, own = self._worker, self.tuned, self._examples.max_clicks
+        biases = self._biases(*tuned["trend"]).masked_fill(worker.tensor(self._counts == 0), -torch.inf)
+        vectors, hide_last = functional.normalize(self._mean_items), self._settings.exclude_seen != "none"
+        items, logits, is_target = shortlists(self._mean_network, vectors, biases, self._examples, hide_last, worker)
+        count, telling = len(items), (is_target | logits.isnan()).any(1)
+        items, logits, is_target = items[telling], logits[telling], is_target[telling]
+
+        def score(trend: tuple[int, float], floor: float) -> float:
+            corrected = logits + self._biases(*trend)[items]
+            corrected[:, :own] += lift(corrected[:, :own], self._floors(floor).to(worker.device)).nan_to_num(posinf=0)
+            return worker.mean(summed_gain(corrected, is_target), count)
+
+        tuned["floor"] = max(FLOORS, key=lambda floor: score(tuned["trend"], floor))
+        tuned["trend"] = max(product(range(len(HORIZONS)), WEIGHTS), key=lambda trend: score(trend, tuned["floor"]))
+        return score(tuned["trend"], tuned["floor"])
+
+    def _floors(self, cosine: float) -> Tensor:
+        return floors_by_age(self._settings.scale * cosine, self._examples.max_clicks)
 
     def _biases(self, horizon: int, weight: float) -> Tensor:
         return weight * self._trends[horizon]
@@ -147,10 +152,11 @@ class FastLearner:
     def snapshot(self) -> Snapshot:
         biases = self._biases(*self.tuned["trend"]).unsqueeze(1)
         vectors = torch.cat([functional.normalize(self._mean_items), biases], 1).numpy(force=True)
+        network = Corrected(deepcopy(self._mean_network).cpu(), self._floors(self.tuned["floor"]))
         return Snapshot(
             vectors,
             np.array([1] * self._settings.dimensions + [0], np.float32),
             "session-graph",
-            {"max_clicks": self._settings.max_clicks},
-            networks={ENCODER_FILE: exportable(WithTrend(deepcopy(self._mean_network).cpu()), vectors)},
+            {"max_clicks": self._examples.max_clicks},
+            networks={ENCODER_FILE: exportable(network, vectors)},
         )

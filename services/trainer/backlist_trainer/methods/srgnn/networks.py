@@ -125,15 +125,3 @@ class FastNetwork(nn.Module):
             [(nodes * other.index_select(0, sessions)).sum(1, keepdim=True) for other in (mean, latest)], 1
         )
         return 3 * torch.cat([cosines, cosines * cosines], 1)
-
-
-class WithTrend(nn.Module):
-    """Adapts a network to item vectors whose last number is a bias."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, nodes: Tensor, *graphs: Tensor) -> tuple[Tensor, Tensor]:
-        queries, boosts = self.network(nodes[:, :-1], *graphs)
-        return functional.pad(queries, (0, 1), value=1.0), boosts

@@ -49,7 +49,7 @@ class PublishedLearner:
     def validate(self) -> float:
         vectors, hide_last = self._items.weight, self._settings.exclude_seen != "none"
         biases = vectors.new_zeros(len(vectors))
-        logits, _, is_target = shortlists(self._network, vectors, biases, self._examples, hide_last, self._worker)
+        _, logits, is_target = shortlists(self._network, vectors, biases, self._examples, hide_last, self._worker)
         return self._worker.mean(summed_gain(logits, is_target), len(logits))
 
     def state(self) -> State:
@@ -65,6 +65,6 @@ class PublishedLearner:
             vectors,
             np.ones(vectors.shape[1], np.float32),
             "session-graph",
-            {"max_clicks": self._settings.max_clicks},
+            {"max_clicks": self._examples.max_clicks},
             networks={ENCODER_FILE: exportable(deepcopy(self._network).cpu(), vectors)},
         )

@@ -11,7 +11,7 @@ class SrgnnSettings(Settings):
     SEARCH: ClassVar[dict[str, dict[str, list[Any]]]] = {
         "default": {
             "dimensions": [64, 96, 128],
-            "dropout": [0.1, 0.25, 0.4],
+            "dropout": [0.1, 0.2, 0.35],
             "scale": [10.0, 12.0, 14.0],
             "recency": [0.0, 1.3, 2.5],
             "item_learning_rate": [0.08, 0.15, 0.3],
@@ -32,7 +32,7 @@ class SrgnnSettings(Settings):
     exclude_seen: ExcludeSeen = "last"
 
     dimensions: int = Field(96, ge=2, le=1024)
-    max_clicks: int = Field(12, ge=1, le=MAX_PREFIX)
+    max_clicks: int | None = Field(None, ge=1, le=MAX_PREFIX)  # By default 30, and 12 where sessions are long.
     epochs: int = Field(10, ge=1)
     patience: int = Field(2, ge=1)
     batch_size: int | None = Field(None, ge=1)  # By default up to 2,048, and less for a small log.
@@ -41,7 +41,7 @@ class SrgnnSettings(Settings):
     # The default variant's own.
     item_learning_rate: float = Field(0.15, gt=0)
     negatives: int = Field(4096, ge=1)
-    dropout: float = Field(0.25, ge=0, lt=1)
+    dropout: float = Field(0.2, ge=0, lt=1)
     scale: float = Field(12.0, gt=0)
     recency: float = Field(1.3, ge=0, le=20)
     averaging: float = Field(1.5, gt=0)

@@ -68,9 +68,7 @@ class Inference:
         self.items = Side(start.to(device), self.tail.is_tail.long(), prior)
         users = len(ratings.data.users)
         self.users = Side(
-            torch.zeros(users, size, device=device),
-            torch.zeros(users, dtype=torch.long, device=device),
-            prior,
+            torch.zeros(users, size, device=device), torch.zeros(users, dtype=torch.long, device=device), prior
         )
         self._values = ratings.values.clone()
         self._errors = (0.0, 0.0)
@@ -88,9 +86,7 @@ class Inference:
             self._values[tail.positions] = tail.latent
         precisions = torch.where(tail.has_latent, 1 / self.latent_variance, 1 / self.noise)
         self.users.update(
-            sums_for_users(ratings, self._values, self.items.table, self.items.covariances, precisions),
-            1.0,
-            step,
+            sums_for_users(ratings, self._values, self.items.table, self.items.covariances, precisions), 1.0, step
         )
         sums = sums_for_items(ratings, self._values, self.users.table, self.users.covariances)
         self.items.update(sums, precisions, step)

@@ -3,11 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from backlist.bundle import RESCORER_FILE
-from backlist_trainer.methods.base import Network, Snapshot, State, Task
+from backlist_trainer.methods.base import Snapshot, State, Task
 from backlist_trainer.methods.exposure import fit_exposure
 from backlist_trainer.methods.interactions import Interactions
 from backlist_trainer.methods.ratings import Ratings, as_floats
@@ -18,22 +15,6 @@ from backlist_trainer.methods.worker import Worker
 SWEEPS_PER_EPOCH = 5
 _POPULARITY_PRIOR = 10
 _RESCORE_DEPTH = 90
-
-
-class ExposureTimesLiking(torch.nn.Module):
-    """State and features are each a rating vector followed by its variances."""
-
-    def __init__(self, liked_from: float, noise: float) -> None:
-        super().__init__()
-        self.liked_from, self.noise = liked_from, noise
-
-    def forward(self, state: Tensor, features: Tensor, products: Tensor) -> Tensor:
-        size = state.shape[1] // 2
-        user, user_variances = state.unsqueeze(2).split([size, size], 1)
-        items, item_variances = features.split([size, size], 2)
-        variances = (items * items) @ user_variances + item_variances @ (user * user + user_variances)
-        liking = 0.5 + 0.5 * torch.erf((items @ user - self.liked_from) / (2 * (variances + self.noise)).sqrt())
-        return torch.where(products > 0, products * liking, products).squeeze(2)
 
 
 class TfpgmLearner:
@@ -86,15 +67,13 @@ class TfpgmLearner:
         exposure = fit_exposure(data, settings.exposure_rank, settings.exclude_seen == "all", self.tuned)
         discounts = (data.reach[:, np.newaxis] + _POPULARITY_PRIOR) ** -settings.popularity_discount
         arrays["item_history_vectors"] = as_floats(exposure.history_vectors)
-        arrays["item_features"] = np.hstack([arrays["item_rating_vectors"], arrays["item_rating_variances"]])
-        rescorer = ExposureTimesLiking(self._ratings.mean, float(arrays["rating_noise"][0]))
+        arrays["liked_from"] = np.array([self._ratings.mean], np.float32)
         return Snapshot(
             (as_floats(exposure.item_vectors) * discounts).astype(np.float32),
             np.ones(settings.exposure_rank, np.float32),
             "ratings",
             {"query": ["exposure"], "recency": exposure.recency},
             arrays,
-            networks={RESCORER_FILE: Network.rescorer(rescorer, state_width, state_width)},
             state_width=state_width,
             rescore_depth=_RESCORE_DEPTH,
             scores_are_logits=False,

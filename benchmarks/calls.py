@@ -1,0 +1,71 @@
+"""Measures gRPC calls. A server gets one core, and the load another."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from backlist import Client, recommend_request
+from backlist.v1.ranker_pb2 import RecommendRequest, RecommendResponse
+from backlist.v1.types_pb2 import Source
+from backlist_trainer.events import EventLog
+from backlist_trainer.splits import next_clicks
+from common import rate_of
+from load import Outcome, run_load
+
+RECOMMEND = "/backlist.v1.RankerService/Recommend"
+CORES = os.sched_getaffinity(0)
+ONE_CORE = ("taskset", "--cpu-list", str(max(CORES)))
+SECONDS, CONCURRENCY = 3, 32
+
+
+def session_requests(log: EventLog, model: str) -> list[RecommendRequest]:
+    sessions, _ = log.session_rows()
+    positions, rows = next_clicks(sessions)
+    return [
+        recommend_request(
+            model, session=[log.item_ids[item] for item in sessions.values[sessions.offsets[rows[at]] : positions[at]]]
+        )
+        for at in np.random.default_rng(0).permutation(len(rows))[:50_000]
+    ]
+
+
+def port_of(address: str) -> int:
+    return int(address.rpartition(":")[2])
+
+
+def checked_load(address: str, method: str, requests: list[bytes], seconds: float = SECONDS, **how: float) -> Outcome:
+    """Every call must succeed."""
+    outcome = run_load(port_of(address), method, requests, seconds, **how)
+    assert set(outcome.statuses) == {"0"}, outcome.statuses
+    return outcome
+
+
+def load(address: str, requests: list[bytes], seconds: float = SECONDS, **how: float) -> Outcome:
+    """Of `Recommend` calls, which must get full lists from the model."""
+    outcome = checked_load(address, RECOMMEND, requests, seconds, **how)
+    answers = list(map(RecommendResponse.FromString, outcome.answers))
+    assert all(len(answer.items) == 20 for answer in answers)
+    assert sum(answer.source == Source.FALLBACK for answer in answers) <= 0.05 * len(answers)
+    return outcome
+
+
+@contextmanager
+def empty_server() -> Iterator[str]:
+    """The address of a server that answers `Recommend` with nothing."""
+    command = [*ONE_CORE, sys.executable, Path(__file__).with_name("empty_server.py")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            yield f"127.0.0.1:{int(server.stdout.readline())}"
+        finally:
+            server.terminate()
+
+
+def batch_rate(address: str, requests: list[RecommendRequest], seconds: float = SECONDS) -> float:
+    batches = [requests[at : at + 1000] for at in range(0, len(requests), 1000)]
+    with Client(address, timeout=60) as client:
+        return len(requests) / len(batches) * rate_of(client.batch_recommend, batches, seconds)

@@ -1,0 +1,63 @@
+"""Two corrections that training cannot learn. Validation sets their strength.
+
+The trend is a bias for items that are chosen more, or less, than they used to be.
+
+The floor keeps a session's own items from falling far. Training has fitted their vectors to each other, so it never meets
+a return to an item that fits its session badly. In new sessions, those are two to four times as common as it predicts.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from backlist.graphs import REPEAT_LEVELS
+from backlist_trainer.methods.srgnn.examples import Examples
+from backlist_trainer.methods.srgnn.networks import GRAPH_INPUTS
+from backlist_trainer.methods.worker import Worker
+
+# How fast a click fades, as a share of the log's length.
+HORIZONS = (0.01, 0.04, 0.15)
+WEIGHTS = (0.0, 0.15, 0.3, 0.45, 0.6)
+# As cosines. The first is too low to lift anything.
+FLOORS = (-4.0, *(step / 16 for step in range(4, 17)))
+_PRIOR_CLICKS = 4
+
+
+def trends(examples: Examples, worker: Worker) -> Tensor:
+    """For each horizon and item, the log of its recent share of the training clicks over its overall share."""
+    moments = examples.moments[examples.is_training]
+    latest = worker.largest(moments.max(initial=0))
+    overall = examples.counts()
+    rows = []
+    for horizon in HORIZONS:
+        recent = examples.counts(np.exp((moments / latest - 1) / horizon))
+        rows.append(np.log((recent * overall.sum() / recent.sum() + _PRIOR_CLICKS) / (overall + _PRIOR_CLICKS)))
+    return worker.tensor(np.array(rows, np.float32))
+
+
+def floors_by_age(floor: float, max_clicks: int) -> Tensor:
+    """From the latest click's least logit, those of all clicks."""
+    return floor - torch.arange(max_clicks).log1p()
+
+
+def lift(logits: Tensor, floors: Tensor) -> Tensor:
+    """What to add to the logits, for a soft maximum with their floors."""
+    return functional.softplus(floors - logits)
+
+
+class Corrected(nn.Module):
+    """A network as it is served. The last number of an item's vector is its bias."""
+
+    floors: Tensor
+
+    def __init__(self, network: nn.Module, floors: Tensor) -> None:
+        super().__init__()
+        self.network, self.floors = network, nn.Buffer(floors.repeat_interleave(REPEAT_LEVELS))
+
+    def forward(self, nodes: Tensor, *graphs: Tensor) -> tuple[Tensor, Tensor]:
+        sessions, roles = (graphs[GRAPH_INPUTS.index(name)] for name in ("sessions", "roles"))
+        queries, boosts = self.network(nodes[:, :-1], *graphs)
+        queries = functional.pad(queries, (0, 1), value=1.0)
+        logits = (nodes * queries.index_select(0, sessions)).sum(1) + boosts
+        return queries, boosts + lift(logits, self.floors.index_select(0, roles))

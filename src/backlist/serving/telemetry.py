@@ -1,0 +1,40 @@
+"""JSON logs, and traces."""
+
+import logging
+from typing import Any
+
+import structlog
+
+from backlist.errors import InputError
+
+
+def log_as_json() -> None:
+    steps: list[Any] = [
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper("iso"),
+        structlog.stdlib.ExtraAdder(),
+    ]
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(structlog.processors.JSONRenderer(), foreign_pre_chain=steps)
+    )
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("backlist").setLevel(logging.INFO)
+
+
+def send_traces(endpoint: str, service: str) -> None:
+    """Call it before any server or channel is made."""
+    try:
+        from opentelemetry import trace
+        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+        from opentelemetry.instrumentation.grpc import GrpcAioInstrumentorServer, GrpcInstrumentorClient
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    except ModuleNotFoundError as error:
+        raise InputError("--otlp-endpoint needs the extra backlist[otel]") from error
+    provider = TracerProvider(resource=Resource.create({"service.name": f"backlist-{service}"}))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint)))
+    trace.set_tracer_provider(provider)
+    GrpcAioInstrumentorServer().instrument()
+    GrpcInstrumentorClient().instrument()
