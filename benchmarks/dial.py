@@ -3,15 +3,19 @@
 Needs the models that sessions.py trains.
 """
 
+from pathlib import Path
+
 from backlist.manifest import MODES, SCORINGS
 from backlist.store import Store
 from backlist_trainer.comparison import make_splits
 from backlist_trainer.data.dataset import read_dataset
 from backlist_trainer.evaluation.calibration import XS
-from backlist_trainer.evaluation.holdout import cases_for
+from backlist_trainer.evaluation.holdout import Evaluation, cases_for
 from backlist_trainer.evaluation.statistics import Z_95, standard_error
 from backlist_trainer.evaluation.summary import RELEVANCE_ONLY, dial_positions, named_lists
 from backlist_trainer.evaluation.trial import Trial
+from backlist_trainer.report.charts import svg
+from backlist_trainer.report.page import frontier_chart
 from backlist_trainer.settings import DEFAULT_BUDGETS
 from common import parser, show
 from datasets import load
@@ -51,8 +55,12 @@ def at_one_point(trial: Trial, scoring: str) -> tuple[float, float]:
     return 100 * (after["tail_share"] - before["tail_share"]), after["popularity_gap"]
 
 
-options = parser(__doc__).parse_args()
+arguments = parser(__doc__)
+arguments.add_argument("--chart", type=Path, help="draw Diginetica's frontier here, as docs/frontier.svg has it")
+options = arguments.parse_args()
 trials = {pool: session_trial("diginetica", pool) for pool in (30, 100)}
+if options.chart:
+    options.chart.write_text(svg(frontier_chart(Evaluation.of(trials[30], "the standard split"))))
 gains = {(scoring, pool): at_one_point(trial, scoring) for pool, trial in trials.items() for scoring in SCORINGS}
 for (scoring, pool), (gain, gap) in gains.items():
     show(f"Diginetica, one point, {scoring}, pool {pool}: tail share gained (gap {gap:.3f})", gain)

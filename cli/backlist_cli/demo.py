@@ -14,8 +14,8 @@ from backlist_cli.processes import running
 from backlist_trainer.simulation import simulate_shop
 
 _MODEL = "bookshop"
-# A small model is enough for this shop, and shortens the wait.
-_SETTINGS = {"dimensions": 48, "epochs": 4}
+# A small model is enough for this shop, and shortens the wait. So few visits need a larger share to calibrate on.
+_SETTINGS = {"dimensions": 48, "epochs": 4, "holdout": 0.25}
 _SESSION = ("Bread Today", "All About Soups", "Simply Bread")
 
 

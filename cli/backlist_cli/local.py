@@ -11,8 +11,9 @@ from backlist.store import Store
 from backlist.v1 import ranker_pb2 as pb
 from backlist_cli.options import DEFAULT_MODEL, DEFAULT_STORE
 from backlist_encoder.encoder import Encoder
+from backlist_ranker.model import Model
 from backlist_ranker.ranker import Ranker
-from backlist_ranker.recommender import Model, Recommender
+from backlist_ranker.recommender import Recommender
 
 
 def build_model(bundle: Bundle, gpu: int | None = None) -> Model[Encoder]:
@@ -33,9 +34,8 @@ class LocalClient:
         return list(self._recommender.recommend(self._recommender.plan_batch(list(requests))).responses)
 
     def similar_items(self, model: str, item_id: str, **fields: Unpack[SimilarFields]) -> pb.SimilarItemsResponse:
-        return self._recommender.similar_items(
-            pb.SimilarItemsRequest(model=model, item_id=item_id, **message_fields(fields))
-        )
+        request = pb.SimilarItemsRequest(model=model, item_id=item_id, **message_fields(fields))
+        return self._recommender.similar_items([self._recommender.plan_similar(request)])[0]
 
     def item_name(self, model: str, item_id: str, version: str = "") -> str:
         """From the item file, or else the id."""

@@ -45,8 +45,8 @@ def serve_ranker(
     announce: Announce,
 ) -> None:
     from backlist_ranker.index import search_gpu
+    from backlist_ranker.model import Model
     from backlist_ranker.ranker import Ranker
-    from backlist_ranker.recommender import Model
     from backlist_ranker.remote_encoder import EncoderConnection, RemoteEncoder
 
     gpu = search_gpu(device)

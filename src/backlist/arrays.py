@@ -53,6 +53,12 @@ class Ragged:
         return cls(np.fromiter(chain.from_iterable(rows), np.int64), offsets)
 
     @classmethod
+    def of_known(cls, values: Ints) -> "Ragged":
+        """A row for each value, which is empty where the value is negative."""
+        rows = cls(values, np.arange(len(values) + 1))
+        return rows if values.min(initial=0) >= 0 else rows.where(values >= 0)
+
+    @classmethod
     def empty(cls, rows: int) -> Self:
         return cls(np.empty(0, np.int64), np.zeros(rows + 1, np.int64))
 

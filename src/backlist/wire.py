@@ -94,29 +94,43 @@ def write_queries(bundle: Bundle, queries: Queries, unknown: UnknownIds, message
             message.boosts[ids[item]] = next(boosts)
 
 
-def read_query(bundle: Bundle, query: pb.Query) -> tuple[Queries, UnknownIds]:
-    """As a batch of one."""
-    _check_shape(bundle, query)
+def read_queries(bundle: Bundle, messages: Sequence[pb.Query]) -> tuple[Queries, UnknownIds]:
     rows, ranking = bundle.item_rows, bundle.manifest.ranking
-    seen = [row for row in map(rows.get, query.seen_item_ids[:]) if row is not None]
-    boosts = {rows[item_id]: boost for item_id, boost in query.boosts.items() if item_id in rows}
-    profile = (ranking.population_mean, ranking.population_spread)
-    if query.HasField("novelty_profile"):
-        profile = (query.novelty_profile.mean, query.novelty_profile.spread)
-    embeddings = Embeddings(
-        np.array([query.vector[:]], np.float32),
-        np.array([query.source or Source.MODEL], np.int64),
-        Ragged.of([list(boosts)]),
-        np.array(list(boosts.values()), np.float32),
-        np.array([np.frombuffer(query.rescorer_state, np.float32)]),
+    for message in messages:
+        _check_shape(bundle, message)
+    seen = [[row for row in map(rows.get, message.seen_item_ids[:]) if row is not None] for message in messages]
+    last = [
+        items[-1] if items and not message.last_item_unknown else UNKNOWN
+        for items, message in zip(seen, messages, strict=True)
+    ]
+    boosts = [
+        {rows[item_id]: boost for item_id, boost in message.boosts.items() if item_id in rows} for message in messages
+    ]
+    profiles = np.array(
+        [
+            (message.novelty_profile.mean, message.novelty_profile.spread)
+            if message.HasField("novelty_profile")
+            else (ranking.population_mean, ranking.population_spread)
+            for message in messages
+        ],
+        np.float32,
     )
-    numbers = np.concatenate([embeddings.vectors[0], embeddings.boosts, embeddings.state[0], profile])
+    embeddings = Embeddings(
+        np.array([message.vector[:] for message in messages], np.float32),
+        np.array([message.source or Source.MODEL for message in messages], np.int64),
+        Ragged.of([list(row) for row in boosts]),
+        np.array([boost for row in boosts for boost in row.values()], np.float32),
+        np.array([np.frombuffer(message.rescorer_state, np.float32) for message in messages]),
+    )
+    numbers = np.concatenate(
+        [embeddings.vectors.ravel(), embeddings.boosts, embeddings.state.ravel(), profiles.ravel()]
+    )
     if not np.abs(numbers).max() <= _LARGEST_NUMBER:
         raise InputError("the query holds NaN, infinity or a number too large to be an encoder's")
-    if profile[1] <= 0:
+    if profiles[:, 1].min() <= 0:
         raise InputError("a novelty profile's spread must be above 0")
-    last = np.array([seen[-1] if seen and not query.last_item_unknown else UNKNOWN], np.int64)
-    return Queries(embeddings, Ragged.of([seen]), last, np.array([profile], np.float32)), [query.unknown_item_ids[:]]
+    queries = Queries(embeddings, Ragged.of(seen), np.array(last, np.int64), profiles)
+    return queries, [message.unknown_item_ids[:] for message in messages]
 
 
 def _check_shape(bundle: Bundle, query: pb.Query) -> None:

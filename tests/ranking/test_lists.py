@@ -111,7 +111,8 @@ def queries_for(vectors):
 
 
 @pytest.mark.parametrize(
-    ("cell_items", "lengths", "kind"), [(10**6, 0, "x4fs"), (10**6, 0.5, "x4fs"), (5000, 0, "IVF")]
+    ("cell_items", "lengths", "kind"),
+    [(10**6, 0, "x4fs"), (10**6, 0.5, "x4fs"), (10**6, 1.2, "x4fs"), (5000, 0, "IVF")],
 )
 def test_the_index_reaches_its_recall_on_new_queries(monkeypatch, cell_items, lengths, kind):
     monkeypatch.setattr(indexing, "_CELL_ITEMS", cell_items)

@@ -98,6 +98,33 @@ def test_the_async_client_and_concurrent_calls_are_batched(server, client, local
     assert passes() - before < 200
 
 
+def test_joined_calls_of_every_kind_answer_as_lone_ones_and_a_bad_one_fails_alone(server, client):
+    items = [f"B{number:04}" if number % 3 else "?" for number in range(0, 600, 10)]
+    asked = [(METHODS[at % 4], item, {"count": 5 + at % 2}) for at, item in enumerate(items)]
+    queries = [client.encode(method, session=[item]) for method, item, _ in asked]
+    bad = client.encode("srgnn", session=SESSION)
+    bad.vector[0] = math.nan
+
+    async def together():
+        async with AsyncClient(server.address) as own:
+            return await asyncio.gather(
+                *(own.similar_items(method, item, **fields) for method, item, fields in asked),
+                own.rank("srgnn", bad),
+                *(own.rank(method, query, **fields) for (method, _, fields), query in zip(asked, queries, strict=True)),
+                return_exceptions=True,
+            )
+
+    before = metric(server, "backlist_batch_size_count", service="ranker")
+    answers = asyncio.run(together())
+    assert metric(server, "backlist_batch_size_count", service="ranker") - before < len(answers)
+    assert isinstance(answers.pop(len(asked)), InputError)
+    alone = [client.similar_items(method, item, **fields) for method, item, fields in asked]
+    alone += [client.rank(method, query, **fields) for (method, _, fields), query in zip(asked, queries, strict=True)]
+    assert [(ids(one), one.source, one.unknown_item_ids) for one in answers] == [
+        (ids(one), one.source, one.unknown_item_ids) for one in alone
+    ]
+
+
 @pytest.mark.parametrize(
     ("fields", "error", "message"),
     [

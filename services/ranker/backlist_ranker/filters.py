@@ -7,7 +7,6 @@ import numpy as np
 from backlist import limits
 from backlist.arrays import Array, Ints, Mask, Ragged
 from backlist.attributes import as_number
-from backlist.batches import UNKNOWN
 from backlist.bundle import Bundle
 from backlist.errors import InputError, quoted
 from backlist.manifest import ExcludeSeen
@@ -19,8 +18,7 @@ def seen_to_hide(seen: Ragged, last: Ints, exclude_seen: ExcludeSeen) -> Ragged:
         return seen
     if exclude_seen == "none":
         return Ragged.empty(len(last))
-    hidden = Ragged(last, np.arange(len(last) + 1))
-    return hidden if last.min() != UNKNOWN else hidden.where(last != UNKNOWN)
+    return Ragged.of_known(last)
 
 
 class _Attribute:

@@ -1,6 +1,7 @@
 """The one ranking path: calibration, evaluation, the command line and the services all come through here."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -72,19 +73,32 @@ class Ranker:
         pools = self.retriever.among(queries.embeddings, candidates)
         return self._rescorer.rescore(queries.embeddings, pools, candidates.shape[1]) if self._rescorer else pools
 
-    def similar(self, item: int | None, options: Options, eligible: Mask | None = None) -> Lists:
-        """An item's neighbours; for None, the fallback."""
-        if item is None:
-            return self.rank(self.blank_queries(Subjects.of_users(np.array([UNKNOWN]))), options, eligible)
+    def similar(self, items: Ints, options: Options, eligible: Mask | None = None) -> Lists:
+        """Each item's neighbours; for UNKNOWN, the fallback."""
+        known = np.flatnonzero(items != UNKNOWN)
+        queries = self.blank_queries(Subjects(Ragged.of_known(items), items, np.full(len(items), UNKNOWN)))
+        queries.embeddings.sources[known] = Source.MODEL
+        queries.profiles[known, 0] = self.bundle.arrays["item_rarities"][items[known]]
+        if len(known) == len(items):
+            return self._score(queries, self._neighbours(queries, options.pool, eligible), options)
+        pools = self.retriever.popular(queries.seen, eligible, options.pool)
+        if len(known):
+            pools.replace(known, self._neighbours(queries.take(known), options.pool, eligible))
+        return self._score(queries, pools, options)
+
+    def _neighbours(self, queries: Queries, size: int, eligible: Mask | None) -> Pools:
+        """Of each query's last item."""
+        arrays, lengths = self.bundle.arrays, self._lengths
+        queries.embeddings.vectors = arrays["item_vectors"][queries.last] * arrays["similarity_weights"] ** 2
+        near = self.retriever.retrieve(queries.embeddings, queries.seen, eligible, _SIMILAR_DEPTH * size)
+        cosines = near.logits / np.maximum(lengths[near.items] * lengths[queries.last, np.newaxis], np.float32(1e-12))
+        return near.reordered(cosines * np.float32(_LOGITS_PER_COSINE * self.bundle.manifest.ranking.temperature), size)
+
+    @cached_property
+    def _lengths(self) -> Floats:
         vectors, weights = self.bundle.arrays["item_vectors"], self.bundle.arrays["similarity_weights"]
-        queries = self.blank_queries(Subjects(Ragged.of([[item]]), np.array([item]), np.array([UNKNOWN])))
-        queries.embeddings.vectors[0], queries.embeddings.sources[0] = (vectors[item] * weights**2, Source.MODEL)
-        queries.profiles[0, 0] = self.bundle.arrays["item_rarities"][item]
-        near = self.retriever.retrieve(queries.embeddings, queries.seen, eligible, _SIMILAR_DEPTH * options.pool)
-        lengths = np.linalg.norm(vectors[near.items] * weights, axis=2) * np.linalg.norm(vectors[item] * weights)
-        cosines = near.logits / np.maximum(lengths, np.float32(1e-12))
-        logits = cosines * np.float32(_LOGITS_PER_COSINE * self.bundle.manifest.ranking.temperature)
-        return self._score(queries, near.reordered(logits, options.pool), options)
+        lengths: Floats = np.sqrt(np.einsum("id,id,d->i", vectors, vectors, weights**2))
+        return lengths
 
     def blank_queries(self, subjects: Subjects) -> Queries:
         """They get the fallback."""

@@ -37,8 +37,8 @@ class Retriever:
         self._item_vectors = item_vectors
         self._live = len(index)
         self._everything = np.ones(self._live, bool)
-        self._popular_logits = np.log(recent_popularity[: self._live])
-        self._popular = np.argsort(-self._popular_logits, kind="stable")
+        self._popular_logits = np.log(recent_popularity).reshape(-1, 1)  # As vectors of one number.
+        self._popular = np.argsort(-self._popular_logits[: self._live].T, kind="stable")
 
     def retrieve(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int) -> Pools:
         """Through the index where that gives a full pool, and by exact search where it does not."""
@@ -71,13 +71,9 @@ class Retriever:
 
     def popular(self, hidden: Ragged, eligible: Mask | None, size: int) -> Pools:
         """The fallback: what sold best lately."""
-        ranked = self._popular if eligible is None else self._popular[eligible[self._popular]]
-        items, sizes = np.zeros((len(hidden), size), np.int64), np.empty(len(hidden), np.int64)
-        for row in range(len(hidden)):
-            shown = ranked[: size + len(hidden[row])]
-            shown = shown[~np.isin(shown, hidden[row])][:size]
-            items[row, : len(shown)], sizes[row] = shown, len(shown)
-        return Pools(items, self._popular_logits[items], sizes)
+        queries = Embeddings.blank(len(hidden), 1)
+        queries.vectors[:] = 1
+        return self._best(queries, self._popular, hidden, eligible, size, size, self._popular_logits)[0]
 
     def _search_by_depth(self, vectors: Floats, counts: Ints) -> Ints:
         """So that one long history does not slow a whole batch down."""
@@ -90,11 +86,18 @@ class Retriever:
         return candidates
 
     def _best(
-        self, queries: Embeddings, candidates: Ints, hidden: Ragged, eligible: Mask | None, size: int, wanted: int
+        self,
+        queries: Embeddings,
+        candidates: Ints,
+        hidden: Ragged,
+        eligible: Mask | None,
+        size: int,
+        wanted: int,
+        item_vectors: Floats | None = None,
     ) -> tuple[Pools, Ints]:
         items, logits, sizes, scored = _best_of(
             queries.vectors,
-            self._item_vectors,
+            self._item_vectors if item_vectors is None else item_vectors,
             candidates,
             (queries.boosted.values, queries.boosted.offsets, queries.boosts),
             (hidden.values, hidden.offsets),

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import count
 from typing import Any
 
@@ -11,8 +11,9 @@ from backlist.serving.calls import Handler
 from backlist.serving.watching import WatchedModels
 from backlist.v1 import ranker_pb2 as pb
 from backlist_ranker.impressions import ImpressionLog
+from backlist_ranker.model import Model
 from backlist_ranker.monitoring import Monitor
-from backlist_ranker.recommender import Model, Plan, Recommender
+from backlist_ranker.recommender import Plan, Recommender, RecommendPlan, Request, Response
 from backlist_ranker.responses import ListResponse
 
 
@@ -23,10 +24,11 @@ class RankerService:
         self, models: WatchedModels[Model[Any]], impressions: ImpressionLog | None, *, remote_encoder: bool
     ) -> None:
         self._models, self._impressions = models, impressions
-        self._recommender = Recommender(models, Monitor())
-        self._batcher: Batcher[Plan, pb.RecommendResponse] = Batcher(
-            "ranker", lambda plans: self._answer(plans).responses, blocks=remote_encoder
+        self._recommender = recommender = Recommender(models, Monitor())
+        self._recommending: Batcher[RecommendPlan, pb.RecommendResponse] = self._batcher(
+            lambda plans: recommender.recommend(plans).responses, blocks=remote_encoder
         )
+        self._ranking, self._finding = self._batcher(recommender.rank), self._batcher(recommender.similar_items)
         # The part before the dash is this process's.
         self._request_ids = map(f"{secrets.token_hex(6)}-{{:x}}".format, count())
 
@@ -39,19 +41,23 @@ class RankerService:
             "ListModels": self._list_models,
         }
 
-    def _recommend(self, request: pb.RecommendRequest, deadline: float) -> asyncio.Future[pb.RecommendResponse]:
-        return self._batcher.submit(self._recommender.plan(request, deadline))
+    def _recommend(self, request: pb.RecommendRequest, deadline: float) -> Awaitable[pb.RecommendResponse]:
+        return self._recommending.submit(self._recommender.plan(request, deadline))
 
     async def _batch_recommend(self, request: pb.BatchRecommendRequest, deadline: float) -> pb.BatchRecommendResponse:
-        return await asyncio.to_thread(lambda: self._answer(self._recommender.plan_batch(request.requests, deadline)))
+        def answer() -> pb.BatchRecommendResponse:
+            plans = self._recommender.plan_batch(request.requests, deadline)
+            batch = self._recommender.recommend(plans)
+            self._record(plans, batch.responses)
+            return batch
 
-    async def _rank(self, request: pb.RankRequest, deadline: float) -> pb.RankResponse:
-        self._record([request.model], [response := self._recommender.rank(request)])
-        return response
+        return await asyncio.to_thread(answer)
 
-    async def _similar_items(self, request: pb.SimilarItemsRequest, deadline: float) -> pb.SimilarItemsResponse:
-        self._record([request.model], [response := self._recommender.similar_items(request)])
-        return response
+    def _rank(self, request: pb.RankRequest, deadline: float) -> Awaitable[pb.RankResponse]:
+        return self._ranking.submit(self._recommender.plan_rank(request))
+
+    def _similar_items(self, request: pb.SimilarItemsRequest, deadline: float) -> Awaitable[pb.SimilarItemsResponse]:
+        return self._finding.submit(self._recommender.plan_similar(request))
 
     async def _list_models(self, request: pb.ListModelsRequest, deadline: float) -> pb.ListModelsResponse:
         response = pb.ListModelsResponse()
@@ -67,13 +73,17 @@ class RankerService:
             )
         return response
 
-    def _answer(self, plans: Sequence[Plan]) -> pb.BatchRecommendResponse:
-        batch = self._recommender.recommend(plans)
-        self._record([plan.request.model for plan in plans], batch.responses)
-        return batch
+    def _batcher(
+        self, answer: Callable[[Sequence[Plan[Request]]], Sequence[Response]], *, blocks: bool = False
+    ) -> Batcher[Plan[Request], Response]:
+        def work(plans: Sequence[Plan[Request]]) -> Sequence[Response]:
+            self._record(plans, responses := answer(plans)[:])
+            return responses
 
-    def _record(self, models: Sequence[str], responses: Sequence[ListResponse]) -> None:
+        return Batcher("ranker", work, blocks=blocks)
+
+    def _record(self, plans: Sequence[Plan[Any]], responses: Sequence[ListResponse]) -> None:
         for response in responses:
             response.request_id = next(self._request_ids)
         if self._impressions:
-            self._impressions.write(models, responses)
+            self._impressions.write([plan.request.model for plan in plans], responses)

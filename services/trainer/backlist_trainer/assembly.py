@@ -31,7 +31,7 @@ class Assembler:
     settings: Settings
     held_out: EventLog
 
-    def assemble(self, snapshot: Snapshot, fitted_on: EventLog) -> tuple[Bundle, Cases]:
+    def assemble(self, snapshot: Snapshot, fitted_on: EventLog, index_like: str = "") -> tuple[Bundle, Cases]:
         """The bundle, not yet calibrated, and the held-out cases in its numbering."""
         if not np.isfinite(snapshot.item_vectors).all():
             raise DivergenceError("training diverged in its last epoch. Try a lower learning_rate")
@@ -52,7 +52,7 @@ class Assembler:
             _add_user_vectors(bundle)
         log = self.held_out
         cases = make_cases(log, self.method.audience, catalogue.rows_of_items(log), catalogue.rows_of_users(log))
-        self._add_index(bundle, cases)
+        self._add_index(bundle, cases, index_like)
         return bundle, cases
 
     def _manifest(self, snapshot: Snapshot, catalogue: Catalogue) -> Manifest:
@@ -96,7 +96,7 @@ class Assembler:
             tables["item_names"] = list(map(self.dataset.item_names.get, item_ids))
         return tables
 
-    def _add_index(self, bundle: Bundle, cases: Cases) -> None:
+    def _add_index(self, bundle: Bundle, cases: Cases, like: str) -> None:
         sample = np.random.default_rng(0).permutation(len(cases))[:_RECALL_QUERIES]
         queries = Encoder(bundle).encode(cases.subjects.take(sample))
         known = np.flatnonzero(queries.embeddings.sources != Source.FALLBACK)
@@ -108,6 +108,7 @@ class Assembler:
             queries.embeddings,
             hidden,
             self.settings.index_recall,
+            like,
         )
         bundle.amend(index=plan)
 

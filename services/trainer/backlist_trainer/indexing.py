@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from itertools import product
-from operator import itemgetter
 
 import faiss
 import numpy as np
@@ -21,6 +20,7 @@ RECALL_DEPTH = 30
 _CODED_ITEMS = 1000
 # From here, scanning only the nearest cells can pay.
 _CELL_ITEMS = 200_000
+_SAMPLE = 100_000
 _OVERSAMPLES = (2, 2.5, 3, 4, 6, 8, 12, 16, 24, 32)
 _PROBES = (16, 32, 64, 128, 256, 512)
 # Rough nanoseconds on one core, which only put the plans in order: to read a code or a plain number, to prepare a
@@ -43,15 +43,23 @@ class _EveryVector(Index):
 
 
 def build_index(
-    vectors: Floats, live: int, queries: Embeddings, hidden: Ragged, recall: float
+    vectors: Floats, live: int, queries: Embeddings, hidden: Ragged, recall: float, first: str = ""
 ) -> tuple[bytes, IndexPlan]:
-    """Indexes the first `live` vectors. The recall is that of the ranker's own pools, for these queries."""
-    popularity = np.ones(live, np.float32)
+    """Indexes the first `live` vectors. The recall is that of the ranker's own pools, for these queries.
+
+    The factory `first` is tried before any cheaper one, which saves building those again for a similar model.
+    """
+    popularity = np.ones(len(vectors), np.float32)
     exact = Retriever(_EveryVector(vectors[:live]), vectors, popularity).retrieve(queries, hidden, None, RECALL_DEPTH)
+    # Where lengths differ, the few long vectors fill most pools. Codes learned from a plain sample would clip them.
+    random, size = np.random.default_rng(0), min(live, _SAMPLE // 2)
+    sample = vectors[
+        np.concatenate([random.choice(live, size, replace=False), random.choice(exact.items.ravel(), size)])
+    ]
     built: dict[str, tuple[bytes, Index]] = {}
-    for _, plan in sorted(_plans(vectors[:live]), key=itemgetter(0)):
+    for _, plan in sorted(_plans(vectors[:live]), key=lambda pair: (pair[1].factory != first, pair[0])):
         if plan.factory not in built:
-            serialized = _serialized(plan.factory, vectors[:live], queries.vectors)
+            serialized = _serialized(plan.factory, vectors[:live], sample, queries.vectors)
             built[plan.factory] = serialized, Index(serialized, plan)
         serialized, index = built[plan.factory]
         index.set_effort(plan)
@@ -100,7 +108,7 @@ def _plans(vectors: Floats) -> Iterator[tuple[float, IndexPlan]]:
             yield _TABLE_COST + probing_cost + oversample * pool_cost, plan
 
 
-def _serialized(factory: str, vectors: Floats, queries: Floats) -> bytes:
+def _serialized(factory: str, vectors: Floats, sample: Floats, queries: Floats) -> bytes:
     # Learning codes is hundreds of tiny jobs, which threads only slow down.
     faiss.omp_set_num_threads(torch.get_num_threads() if "IVF" in factory else 1)
     dimensions, rotated = vectors.shape[1], factory.startswith("RR")
@@ -109,10 +117,9 @@ def _serialized(factory: str, vectors: Floats, queries: Floats) -> bytes:
         # Finding the cells is most of the work. What is stored is still a form that a CPU loads.
         on_gpu = faiss.index_cpu_to_all_gpus(faiss.IndexFlatIP(faiss.extract_index_ivf(index).d))
         faiss.extract_index_ivf(index).clustering_index = on_gpu
-    sample = vectors[np.random.default_rng(0).permutation(len(vectors))[:100_000]]
     scales = _balancing_scales(sample, queries) if rotated else np.ones(dimensions, np.float32)
     index.train(sample / scales)
-    for part in np.array_split(vectors, 1 + len(vectors) // 100_000):
+    for part in np.array_split(vectors, 1 + len(vectors) // _SAMPLE):
         index.add(part / scales)
     if rotated:
         # From here on the rotation sees only queries, and gives them the scales that the items lost.
@@ -126,7 +133,10 @@ def _balancing_scales(items: Floats, queries: Floats) -> Floats:
 
     That keeps every product, and makes the codes' error in it least.
     """
-    item_widths, query_widths = (np.sqrt(np.square(side).mean(0)) for side in (items, queries))
-    used = (item_widths > 0) & (query_widths > 0)
-    scales: Floats = np.sqrt(np.divide(item_widths, query_widths, out=np.ones_like(item_widths), where=used))
+    # What all items share costs nothing to code, but what all queries share weighs on every error.
+    item_widths, query_widths = (
+        np.maximum(widths, 1e-3 * widths.max() + 1e-12)
+        for widths in (items.std(0), np.sqrt(np.square(queries).mean(0)))
+    )
+    scales: Floats = np.sqrt(item_widths / query_widths)
     return scales

@@ -94,7 +94,7 @@ class Run:
             return Trained(bundle, trial)
 
         progress("Building the index", None, "")
-        final, _ = assembler.assemble(fitted.final, log)
+        final, _ = assembler.assemble(fitted.final, log, bundle.manifest.index.factory)
         measured = bundle.manifest
         ranking = final.manifest.ranking.model_copy(update={"temperature": measured.ranking.temperature})
         final.amend(calibration=measured.calibration, metrics=measured.metrics, ranking=ranking)

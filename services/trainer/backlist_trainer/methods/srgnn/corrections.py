@@ -2,8 +2,9 @@
 
 The trend is a bias for items that are chosen more, or less, than they used to be.
 
-The floor keeps a session's own items from falling far. Training has fitted their vectors to each other, so it never meets
-a return to an item that fits its session badly. In new sessions, those are two to four times as common as it predicts.
+The floor keeps a session's own items from falling far. Training has fitted their vectors to each other, so it rarely
+meets a return to an item that fits its session badly. In new sessions those are two to four times as common as
+predicted.
 """
 
 import numpy as np

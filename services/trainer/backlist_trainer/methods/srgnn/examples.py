@@ -39,7 +39,7 @@ class Examples:
         positions, _ = next_clicks(sessions)
         self.training, held_out = (positions[self.is_training[positions]], positions[~self.is_training[positions]])
         training_count = int(worker.total(len(self.training)))
-        self.batch_size = settings.batch_size or int(np.clip(training_count // 100, 128, 2048))
+        self.batch_size = settings.batch_size or int(np.clip(2.2 * training_count**0.5, 128, 2048))
         shown = np.minimum(self.training - self._starts[self.training], _MOST_CLICKS)
         long_sessions = worker.mean(shown.sum(), len(shown)) > _FEWEST_CLICKS
         self.max_clicks = settings.max_clicks or (_FEWEST_CLICKS if long_sessions else _MOST_CLICKS)
