@@ -114,10 +114,13 @@ def evaluate(
 
     check_writable(report)
     bundle = Store(store).load(model, version, label)
-    cases = holdout.cases_for(bundle, read_dataset(test, options=read_options(reading))[0].log)
+    log = read_dataset(test, options=read_options(reading))[0].log
+    split = (
+        "the training log itself, which flatters the model" if log.summary() == bundle.manifest.data else "a test log"
+    )
     known = None if known_items is None else read_table(known_items, ITEMS, None, ReadOptions())[0].ids
     protocol = holdout.Protocol(count, pool, scoring, x, exclude_seen, negatives)
-    evaluation = holdout.evaluate(bundle, cases, protocol, "a separate test log", known)
+    evaluation = holdout.evaluate(bundle, holdout.cases_for(bundle, log), protocol, split, known)
     if report:
         from backlist_trainer.report.page import write_report
 

@@ -62,7 +62,7 @@ def recommend(
     as_json: JsonOption = False,
     caller: Caller,
 ) -> None:
-    """Print a list for a session or a user, or one JSON response for each line of --input."""
+    """Print a list for a session or a user. With --input, print one JSON response for each of its lines."""
     from backlist_cli import asking
 
     if (requests is not None) == (session is not None or user is not None or bool(attribute)):

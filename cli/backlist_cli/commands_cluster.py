@@ -63,7 +63,7 @@ def submit(
         list[str] | None, Option(metavar="NAME", help="Pass on a variable. The cluster's dashboard shows it.")
     ] = None,
 ) -> None:
-    """Run a command as a Ray job, follow its log and exit with its status. The cluster needs Backlist installed."""
+    """Run a command as a Ray job. Follows its log and exits with its status. The cluster needs Backlist installed."""
     from backlist_cli import display
     from backlist_trainer.cluster import jobs
 

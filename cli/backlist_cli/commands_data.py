@@ -39,7 +39,7 @@ NegativesOption = Annotated[int | None, Option(min=1, help="Rank each target amo
 def demo(
     keep: Annotated[Path | None, Option(help="Keep the simulated shop and its store in this folder.")] = None,
 ) -> None:
-    """Simulate a shop, train on it, serve it and show each mode's list."""
+    """Train and serve a simulated shop, and show each mode's list."""
     from backlist_cli.demo import run_demo
 
     run_demo(keep)
@@ -48,7 +48,7 @@ def demo(
 @app.command()
 @with_groups
 def inspect(events: EventsArgument, sides: SideFiles, reading: Reading, as_json: JsonOption = False) -> None:
-    """Show how a log is read: its columns' roles, its counts, what is dropped and which methods suit it."""
+    """Show how a log is read. That is its columns' roles, its counts, what is dropped and which methods suit it."""
     from backlist_cli import api, narration
 
     facts = api.inspect(events, **vars(sides), **vars(reading))
@@ -109,7 +109,7 @@ def evaluate(
     as_json: JsonOption = False,
     reading: Reading,
 ) -> None:
-    """Measure a stored model on later events, in each mode and beside the baselines."""
+    """Measure a stored model on later events. Each mode stands beside the baselines."""
     from backlist_cli import api, narration
 
     figures = api.evaluate(
@@ -145,7 +145,7 @@ def compare(
     machines: Machines,
     reading: Reading,
 ) -> None:
-    """Train every method that suits the log on one split, and rank them."""
+    """Rank the methods that suit a log, trained on one split."""
     from backlist_cli import api, display, narration
 
     with display.progress() as progress:

@@ -24,7 +24,7 @@ from backlist_cli.options import (
 if TYPE_CHECKING:
     from backlist.store import Store
 
-app = typer.Typer(help="List, show, promote, roll back and prune versions, and block items.", no_args_is_help=True)
+app = typer.Typer(help="Manage a store's versions, labels and blocked items.", no_args_is_help=True)
 app.add_typer(commands_blocking.app)
 
 
@@ -86,7 +86,7 @@ def show(
     model: ModelOption = DEFAULT_MODEL,
     label: LabelOption = None,
 ) -> None:
-    """Print a version's manifest as JSON: its settings, data, calibration and metrics."""
+    """Print a version's manifest as JSON. It has the settings, data, calibration and metrics."""
     opened = open_store(store)
     version = opened.resolve(model, version, label)
     print(
@@ -139,6 +139,6 @@ def prune(
         float, Option(min=0, max=1e6, help="Whatever was written or labelled this recently stays.")
     ] = 24,
 ) -> None:
-    """Delete old versions, but never one that has a label or lately had one."""
-    for version in open_store(store).prune(model, keep, timedelta(hours=recent_hours)):
-        print(f"deleted {model}/{version}")
+    """Delete old versions. One that has a label, or lately had one, stays."""
+    deleted = open_store(store).prune(model, keep, timedelta(hours=recent_hours))
+    print("\n".join(f"deleted {model}/{version}" for version in deleted) or f"{model} has nothing to delete")

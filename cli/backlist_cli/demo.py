@@ -11,12 +11,12 @@ from backlist.client import Client
 from backlist.manifest import MODES
 from backlist_cli import api, display
 from backlist_cli.processes import running
-from backlist_trainer.simulation import simulate_shop
+from backlist_trainer.simulation import TOPICS, simulate_shop
 
 _MODEL = "bookshop"
 # A small model is enough for this shop, and shortens the wait. So few visits need a larger share to calibrate on.
 _SETTINGS = {"dimensions": 48, "epochs": 4, "holdout": 0.25}
-_SESSION = ("Bread Today", "All About Soups", "Simply Bread")
+_VISITS = [(f"{topic} Today", f"All About {topic}", f"Simply {topic}") for topic in TOPICS]
 
 
 def run_demo(keep: Path | None) -> None:
@@ -43,11 +43,10 @@ def run_demo(keep: Path | None) -> None:
             ):
                 bundle = release.trained.bundle
                 ids = {bundle.item_name(item_id): item_id for item_id in bundle.item_ids}
-                session = [ids[name] for name in _SESSION]
-                lists = [
-                    [item.id for item in client.recommend(_MODEL, session=session, mode=mode).items] for mode in MODES
-                ]
-    _show(bundle, lists)
+                answers = {visit: _lists(client, [ids[name] for name in visit]) for visit in _VISITS}
+    # A cautious mode leaves many lists as they are, and those would show nothing.
+    visit = max(answers, key=lambda one: len(set(map(frozenset, answers[one]))))
+    _show(bundle, visit, answers[visit])
     command = "backlist" if shutil.which("backlist") else shlex.quote(str(Path(sys.executable).with_name("backlist")))
     display.say(
         "\nNow with your own log (a column of items, and one of sessions or users):\n"
@@ -58,7 +57,11 @@ def run_demo(keep: Path | None) -> None:
     )
 
 
-def _show(bundle: Bundle, lists: list[list[str]]) -> None:
+def _lists(client: Client, session: list[str]) -> list[list[str]]:
+    return [[item.id for item in client.recommend(_MODEL, session=session, mode=mode).items] for mode in MODES]
+
+
+def _show(bundle: Bundle, visit: tuple[str, ...], lists: list[list[str]]) -> None:
     results = bundle.manifest.metrics["results"]
     best = results["x=1"]
     columns = [
@@ -71,7 +74,7 @@ def _show(bundle: Bundle, lists: list[list[str]]) -> None:
         ]
         for mode, ids in zip(MODES, lists, strict=True)
     ]
-    display.say(f"\nA visitor has looked at: {', '.join(_SESSION)}. Over gRPC, each mode answers:\n")
+    display.say(f"\nA visitor has looked at: {', '.join(visit)}. Over gRPC, each mode answers:\n")
     display.table([f"{mode.upper()} (x = {results[mode]['x']:g})" for mode in MODES], zip(*columns, strict=True))
     display.say(
         f"\n* is from the long tail: the least popular 80% of {bundle.manifest.live_items:,} books.\n"

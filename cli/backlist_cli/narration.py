@@ -28,7 +28,7 @@ def tell_inspection(facts: dict[str, Any]) -> None:
     tail = facts["tail"]
     say(
         f"The most popular fifth of the items has {tail['head_share_of_events']:.0%} of the events; "
-        f"the median item has {tail['median_events']:g}, and {tail['items_with_one_event']:,} have one"
+        f"the median item has {tail['median_events']:g}. Items with a single event: {tail['items_with_one_event']:,}"
     )
     for kind in ("item", "user"):
         if own := facts.get(f"{kind}_file"):

@@ -75,7 +75,7 @@ def test_the_evaluate_command_names_its_protocol_and_changes_no_bundle(shop, sto
             "--json",
         ).stdout
     )
-    assert (sampled["protocol"], sampled["pool"]) == ("a separate test log, 100 sampled negatives", 101)
+    assert (sampled["protocol"], sampled["pool"]) == ("a test log, 100 sampled negatives", 101)
     assert sampled["results"]["x=0"]["unheard_share"] == 0
     assert sampled["results"]["x=1"]["hit_rate"] > 0.5
     assert before == {file: file.read_bytes() for file in before}
@@ -188,3 +188,16 @@ def test_export_writes_the_lists_that_are_served(shop, store, local, tmp_path):
     lists = pd.read_csv(tmp_path / "sessions.csv", dtype=str).groupby("session_id").item_id.agg(list).to_dict()
     subjects = {"'=cmd()": ["B0000", "B0001"], "007": ["B0060"], "-5": []}
     assert lists == {key: ids(local.recommend("srgnn", session=session)) for key, session in subjects.items()}
+
+
+def test_evaluating_on_the_training_log_says_so(shop, store):
+    figures = backlist.evaluate(shop / "train.csv", store=store.location, model="pnw")
+    assert figures["protocol"].startswith("the training log itself")
+
+
+def test_compare_sets_the_stronger_item_knn_as_the_bar(shop):
+    def item_knn(*methods):
+        figures = backlist.compare(shop / "train.csv", methods=list(methods), settings={"epochs": 1, "catch_up": False})
+        return next(row["hit_rate"] for row in figures["ranking"] if row["name"] == "item-knn")
+
+    assert item_knn("srgnn", "pnw") > item_knn("pnw") + 0.05

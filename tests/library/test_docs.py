@@ -22,5 +22,5 @@ def test_the_python_examples_run(server, shop, tmp_path):
     assert len(examples) == 2
     with chdir(tmp_path):
         for example in examples:
-            exec(example.replace("127.0.0.1:50051", server.address).replace('"shop"', '"srgnn"'), names := {})
+            exec(example.replace("127.0.0.1:50051", server.address).replace('"bookshop"', '"srgnn"'), names := {})
             assert len(names["response"].items) == 20

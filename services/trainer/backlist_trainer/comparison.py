@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from statistics import fmean
 from time import perf_counter
 from typing import Any, Literal
@@ -121,19 +122,23 @@ def compare(
         raise InputError(f"none of {', '.join(chosen)} has the setting {key!r}")
     rows: dict[str, list[dict[str, float]]] = {}
     for split in splits:
+        all_results = []
         for method in chosen:
             start = perf_counter()
             bundle = split.train(
                 method, own[method], compute, lambda stage, *rest, name=method: progress(f"{name}: {stage}", *rest)
             )
             seconds, figures = perf_counter() - start, split.evaluate(bundle, protocol).figures
-            results = figures["results"]
+            all_results.append(results := figures["results"])
             balanced = {f"balanced_{metric}": results["balanced"][metric] for metric in ("hit_rate", "tail_share")}
             rows.setdefault(method, []).append(
                 {**results[RELEVANCE_ONLY], **balanced, **figures.get("ratings", {}), "seconds": seconds}
             )
+        # A session model's bundle counts neighbours by session, and a user model's by user. The stronger one is the bar.
         for baseline in results.keys() & {"popularity", "item-knn"}:
-            rows.setdefault(baseline, []).append(results[baseline])
+            rows.setdefault(baseline, []).append(
+                max((own[baseline] for own in all_results), key=itemgetter("hit_rate"))
+            )
     means = [
         {
             "name": name,

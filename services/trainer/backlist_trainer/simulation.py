@@ -13,6 +13,7 @@ _SHELVES = {
     "Travel": ["Peru", "Iceland", "Japan", "Sicily", "Kenya", "Nepal", "Wales", "Oman"],
     "Science": ["Comets", "Fossils", "Tides", "Atoms", "Fungi", "Glaciers", "Genes", "Magnets"],
 }
+TOPICS = [topic for topics in _SHELVES.values() for topic in topics]
 _TITLES = [
     "{} Today",
     "All About {}",
