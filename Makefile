@@ -49,4 +49,4 @@ peers: .peers/installed
 	touch $@
 
 benchmark: .venv/installed-dev peers
-	$(BIN)/python benchmarks/everything.py --data $(or $(DATA),$(error set DATA to the folder of public data sets))
+	$(BIN)/python benchmarks/everything.py --data $(or $(DATA),$(error set DATA to the folder of public data sets)) $(ONLY)

@@ -10,8 +10,10 @@ from common import parser
 WITH_DATA = ("sessions", "training_speed", "serving", "dial", "users", "workers", "interfaces", "metrics_check")
 WITHOUT_DATA = ("reading", "growth")
 
-options, missed = parser(__doc__).parse_args(), []
-for name in (*WITH_DATA, *WITHOUT_DATA):
+choices = parser(__doc__)
+choices.add_argument("names", nargs="*", help=f"run only these, of {', '.join((*WITH_DATA, *WITHOUT_DATA))}")
+options, missed = choices.parse_args(), []
+for name in options.names or (*WITH_DATA, *WITHOUT_DATA):
     print(f"\n== {name}", flush=True)
     arguments = ["--data", options.data, "--store", options.store] if name in WITH_DATA else []
     with subprocess.Popen(
