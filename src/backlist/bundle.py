@@ -104,12 +104,12 @@ def unpack(
     """`read` takes a file's name and its checksum."""
     bundle = Bundle(manifest, model=model, version=version)
     for name, checksum in manifest.checksums.items():
-        content = read(name, checksum)
-        if hashlib.sha256(content).hexdigest() != checksum:
-            raise BundleError(f"{model}/{version}: {name} is truncated or altered")
         stem, _, suffix = name.rpartition(".")
         if to_serve and stem.startswith("baseline_"):
             continue
+        content = read(name, checksum)
+        if hashlib.sha256(content).hexdigest() != checksum:
+            raise BundleError(f"{model}/{version}: {name} is truncated or altered")
         if suffix == "npy":
             try:
                 bundle.arrays[stem] = _array_in(content)

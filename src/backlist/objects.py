@@ -5,17 +5,19 @@ import hashlib
 import mmap
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import numpy as np
+from obstore import Bytes
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 
 from backlist.errors import InputError, NotFoundError, UnavailableError
 
-_CHUNK = 2**22
+_CHUNK = 2**24
 _COPY_SECONDS = 600
 
 
@@ -70,18 +72,25 @@ class Objects:
     def read(self, path: str) -> memoryview:
         """Writable, so that arrays can use it in place."""
         with reaching(self.location):
-            response = self._store.get(path)
-            content, at = memoryview(bytearray(response.meta["size"])), 0
-            for chunk in response.stream(_CHUNK):
-                content[at : at + len(chunk)] = chunk
-                at += len(chunk)
+            size, chunks = self._chunks(path)
+            content = np.empty(size, np.uint8).data  # NumPy asks for huge pages, which are quicker to fill and to use.
+            for start, chunk in zip(range(0, size, _CHUNK), chunks, strict=False):
+                content[start : start + _CHUNK] = chunk
         return content
 
     def download(self, path: str, file: Path) -> None:
         with reaching(self.location):
-            response = self._store.get(path)
+            _, chunks = self._chunks(path)
             with file.open("wb") as target:
-                target.writelines(response.stream(_CHUNK))
+                target.writelines(chunks)
+
+    def _chunks(self, path: str) -> tuple[int, Iterable[Bytes]]:
+        """With the size. What is small may be replaced at any time, and comes in one request."""
+        response = self._store.get(path)
+        if (size := response.meta["size"]) <= _CHUNK:
+            return size, [response.bytes()]
+        # From a folder, ranges come several times as fast as a stream.
+        return size, (self._store.get_range(path, start=start, length=_CHUNK) for start in range(0, size, _CHUNK))
 
     def read_shared(self, path: str, checksum: str, folder: Path) -> memoryview:
         """Maps a private copy, so that every process that reads through this folder uses the same pages."""

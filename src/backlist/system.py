@@ -1,10 +1,14 @@
-"""Facts about this machine, and its memory allocator."""
+"""Facts about this machine, its scheduler and its memory allocator."""
 
 import ctypes
 import os
 import platform
 import re
+import sys
+import threading
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from backlist.errors import InputError
 
@@ -25,6 +29,14 @@ def gpu_number(device: str, gpus: int, advice: str = "") -> int | None:
     if (number := int(found[1] or 0)) >= gpus:
         raise InputError(f"there is no GPU {device!r} on this machine{advice}")
     return number
+
+
+def stop_other_threads_preempting() -> None:
+    """On a shared core, gRPC's threads would cut in on the event loop at each step of each call."""
+    if sys.platform == "linux":
+        for thread in {int(task.name) for task in Path("/proc/self/task").iterdir()} - {threading.get_native_id()}:
+            with suppress(OSError):  # It has ended, or a sandbox forbids this.
+                os.sched_setscheduler(thread, os.SCHED_BATCH, os.sched_param(0))
 
 
 @cache

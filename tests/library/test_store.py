@@ -12,6 +12,7 @@ import pytest
 from backlist import LocalClient
 from backlist.bundle import unpack
 from backlist.errors import BundleError, InputError, NotFoundError, UnavailableError
+from backlist.objects import Objects
 from backlist.store import Store
 from support import METHODS, command, ids, save_copy
 
@@ -122,6 +123,15 @@ def test_publishers_at_once_lose_no_version_and_no_block(own_store):
     assert own_store.blocked("pnw") == set("012345")
 
 
+@pytest.mark.parametrize("size", [0, 99, 100, 101, 300, 333])
+def test_an_object_of_several_chunks_is_read_whole(tmp_path, monkeypatch, size):
+    monkeypatch.setattr("backlist.objects._CHUNK", 100)
+    objects, content = Objects(tmp_path), np.random.default_rng(0).bytes(size)
+    objects.write("blob", content)
+    objects.download("blob", tmp_path / "copy")
+    assert bytes(objects.read("blob")) == (tmp_path / "copy").read_bytes() == content
+
+
 def test_rollbacks_walk_back_and_hold(own_store):
     versions = [own_store.resolve("pnw"), save_copy(own_store, "pnw"), save_copy(own_store, "pnw")]
     for version in versions:
@@ -160,7 +170,7 @@ def test_the_models_commands(own_store):
     command("models", "release", *where)
     assert "held" not in command("models", "list", *where).stdout
     assert json.loads(command("models", "show", *where).stdout)["version"] == first
-    assert command("models", "prune", "--keep", 0, *where).stdout == ""
+    assert command("models", "prune", "--keep", 0, *where).stdout == "pnw has nothing to delete\n"
 
     best = ids(LocalClient(own_store.location).recommend("pnw", user_id="U1"))[0]
     assert "does not know typo" in command("models", "block", best, "typo", *where).stderr

@@ -12,6 +12,7 @@ from backlist.networks import Network
 from backlist.v1.types_pb2 import Source, Subject
 from backlist_trainer.compute import Compute
 from backlist_trainer.data.dataset import read_dataset
+from backlist_trainer.methods import least_squares
 from backlist_trainer.methods.interactions import Interactions
 from backlist_trainer.methods.pnw.bases import Cmn
 from backlist_trainer.methods.pnw.weights import NoveltyWeights, unseen_items
@@ -223,3 +224,11 @@ def test_tfpgm_weighs_exposure_by_the_chance_of_a_good_rating(local):
     liked = random.normal(ratings, np.sqrt(arrays["rating_noise"])) > arrays["liked_from"]
     exposure = arrays["item_vectors"][items] @ queries.embeddings.vectors[0]
     np.testing.assert_allclose(pool.logits[0] / exposure, liked.mean(0), atol=0.02)
+
+
+def test_inverses_and_determinants_are_right_across_blocks(monkeypatch):
+    monkeypatch.setattr(least_squares, "_BLOCK_ROWS", 4)
+    roots = torch.randn(11, 3, 3, generator=torch.Generator().manual_seed(0))
+    matrices = roots @ roots.mT + torch.eye(3)
+    torch.testing.assert_close(least_squares.inverse(matrices), torch.linalg.inv(matrices))
+    torch.testing.assert_close(least_squares.log_determinants(matrices), matrices.logdet())

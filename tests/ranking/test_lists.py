@@ -1,3 +1,4 @@
+import faiss
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from backlist.arrays import Ragged
 from backlist.batches import Embeddings
 from backlist.errors import InputError
-from backlist.manifest import MODES, SCORINGS
+from backlist.manifest import MODES, SCORINGS, IndexPlan
 from backlist.v1.types_pb2 import Condition, Subject
 from backlist_ranker.index import Index, search_gpu
 from backlist_ranker.retrieval import Retriever
@@ -135,6 +136,17 @@ def test_the_index_reaches_its_recall_on_new_queries(monkeypatch, cell_items, le
     for eligible in (np.arange(10_000) % 100 == 0, vectors @ new[0] < 0):
         found = retriever.retrieve(queries_for(new[:1]), Ragged.empty(1), eligible, 20).items[0]
         assert found.tolist() == np.argsort(np.where(eligible, -vectors @ new[0], np.inf))[:20].tolist()
+
+
+def test_an_index_looks_in_more_cells_where_the_nearest_hold_too_few_items():
+    vectors = np.random.default_rng(0).normal(size=(3000, 16)).astype(np.float32)
+    cells = faiss.index_factory(16, "Pad16,IVF64,PQ8x4fs", faiss.METRIC_INNER_PRODUCT)
+    cells.train(vectors)
+    cells.add(vectors)
+    assert (cells.search(vectors[:50], 120)[1] < 0).any()
+    index = Index(bytes(faiss.serialize_index(cells)), IndexPlan(factory="", probes=1))
+    assert all(len(set(row) - {-1}) == 120 for row in index.search(vectors[:50], 120))
+    assert set(index.search(vectors[:1], 3001)[0]) == {-1, *range(3000)}
 
 
 def test_the_first_and_the_last_item_can_both_be_listed(local, store):

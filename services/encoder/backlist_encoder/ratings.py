@@ -30,11 +30,19 @@ class RatingsEncoder(UserEncoder):
             known |= described
         parts["rating"], state = self._rating_factors(histories, ratings, parts.get("clusters"))
         if "exposure" in self._options["query"]:
-            weights = history_weights(histories.offsets, self._options["recency"])
-            trust = (histories.lengths / (histories.lengths + _EXPOSURE_PRIOR_ITEMS))[:, np.newaxis]
-            exposure = weighted_sums(histories.values, histories.offsets, weights, self._arrays["item_history_vectors"])
-            parts["exposure"] = exposure * trust if "clusters" in parts else exposure
+            parts["exposure"] = self._exposure(histories)
+            if "clusters" in parts:
+                parts["exposure"] *= (histories.lengths / (histories.lengths + _EXPOSURE_PRIOR_ITEMS))[:, np.newaxis]
         return np.hstack([parts[name] for name in self._options["query"]]), state, known
+
+    def _exposure(self, histories: Ragged) -> Floats:
+        """From the last part of the items' own vectors, which saves a second table as large."""
+        arrays, scales = self._arrays, self._arrays["history_scales"]
+        weights = history_weights(histories.offsets, self._options["recency"])
+        weights *= arrays["item_history_scales"].take(histories.values)
+        sums = weighted_sums(histories.values, histories.offsets, weights, arrays["item_vectors"])
+        exposure: Floats = sums[:, -len(scales) :] * scales
+        return exposure
 
     def _memberships(self, subjects: Subjects, histories: Ragged) -> tuple[Floats, Mask]:
         """By naive Bayes over attributes and items. Also says which subjects gave an attribute that the model knows."""

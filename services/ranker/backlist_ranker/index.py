@@ -1,5 +1,6 @@
 """The FAISS index. It only proposes candidates: their scores always come from the plain item vectors."""
 
+import math
 import threading
 
 import faiss
@@ -11,6 +12,8 @@ from backlist.system import gpu_number
 
 # FAISS's limit for a search on a GPU.
 _GPU_MOST_RESULTS = 2048
+# An index's probes were chosen for about this many results. More of them lie in more cells.
+_USUAL_COUNT = 128
 
 
 def search_gpu(device: str) -> int | None:
@@ -23,9 +26,7 @@ class Index:
         self.set_effort(plan)
 
     def set_effort(self, plan: IndexPlan) -> None:
-        self.oversample = plan.oversample
-        if plan.probes:
-            faiss.extract_index_ivf(self._index).nprobe = plan.probes
+        self.oversample, self._probes = plan.oversample, plan.probes
 
     def __len__(self) -> int:
         return int(self._index.ntotal)
@@ -34,7 +35,17 @@ class Index:
         """Best first. A short row is padded with -1."""
         # OpenMP's limit belongs to the calling thread, and servers call from several.
         faiss.omp_set_num_threads(1)
+        if self._probes:
+            return self._search_cells(vectors, count, self._probes * max(math.isqrt(count // _USUAL_COUNT), 1))
         candidates: Ints = self._index.search(vectors, count)[1]
+        return candidates
+
+    def _search_cells(self, vectors: Floats, count: int, probes: int) -> Ints:
+        """Cells around the longest vectors hold few items, so a query whose cells run out looks in more."""
+        effort = faiss.SearchParametersIVF(nprobe=probes)
+        candidates: Ints = self._index.search(vectors, count, params=effort)[1]
+        if len(short := np.flatnonzero(candidates[:, -1] < 0)) and probes < faiss.extract_index_ivf(self._index).nlist:
+            candidates[short] = self._search_cells(vectors[short], count, 4 * probes)
         return candidates
 
 

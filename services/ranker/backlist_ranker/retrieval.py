@@ -53,7 +53,8 @@ class Retriever:
             candidates = self._index.search(queries.vectors, most)
         else:
             candidates = self._search_by_depth(queries.vectors, counts)
-        pools, scored = self._best(queries, candidates, hidden, eligible, size, wanted)
+        # What a filter leaves is further down, where scores lie closer than the index can tell: so all of it is scored.
+        pools, scored = self._best(queries, candidates, hidden, eligible, size, wanted if eligible is None else most)
         if scored.min() < wanted:
             short = np.flatnonzero(scored < wanted)
             pools.replace(short, self.exact(queries.take(short), hidden.take(short), eligible, size))

@@ -134,7 +134,7 @@ def compare(
             rows.setdefault(method, []).append(
                 {**results[RELEVANCE_ONLY], **balanced, **figures.get("ratings", {}), "seconds": seconds}
             )
-        # A session model's bundle counts neighbours by session, and a user model's by user. The stronger one is the bar.
+        # Session models count neighbours by session, and user models by user. The stronger way is the bar.
         for baseline in results.keys() & {"popularity", "item-knn"}:
             rows.setdefault(baseline, []).append(
                 max((own[baseline] for own in all_results), key=itemgetter("hit_rate"))

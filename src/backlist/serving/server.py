@@ -20,6 +20,7 @@ from backlist.serving import metrics
 from backlist.serving.calls import Gate, Service
 from backlist.serving.settings import ServerSettings, bind
 from backlist.serving.watching import WatchedModels
+from backlist.system import stop_other_threads_preempting
 
 logger = logging.getLogger(__name__)
 
@@ -82,6 +83,7 @@ async def _serve(services: Sequence[Service], settings: ServerSettings, announce
         # A worker does not outlive its supervisor.
         loop.add_reader(parent.sentinel, stopping.set)
     await server.start()
+    stop_other_threads_preempting()
     announce(port)
 
     await stopping.wait()

@@ -1,10 +1,8 @@
-"""What the two rating methods share: standardised ratings, and the sums behind every least-squares step.
+"""What the two rating methods share: standardised ratings, and tables of factors.
 
 A factor table has a row [factors..., bias, 1] for each user or item. The other side reads it as
 [factors..., 1, bias], so that one inner product is the factors' product plus both biases.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -80,75 +78,3 @@ def with_one(free: Tensor) -> Tensor:
 def crossed(table: Tensor, axis: int = -1) -> Tensor:
     size = table.shape[axis]
     return table.index_select(axis, torch.tensor([*range(size - 2), size - 1, size - 2], device=table.device))
-
-
-@dataclass
-class Sums:
-    """For each row of one side, over its ratings: the other side's second moments, and its rows times the ratings."""
-
-    moments: Tensor
-    products: Tensor
-
-    @property
-    def gram(self) -> Tensor:
-        return self.moments[:, :-1, :-1]
-
-    @property
-    def right_side(self) -> Tensor:
-        """With the other side's biases taken off the ratings."""
-        return self.products[:, :-1] - self.moments[:, :-1, -1]
-
-
-def sums_for_users(
-    ratings: Ratings, values: Tensor, items: Tensor, covariances: Tensor, weights: Tensor | None = None
-) -> Sums:
-    """`weights` scale all the ratings of each item."""
-    packed, table = _packed_moments(items, covariances), crossed(items)
-    if weights is not None:
-        packed, table = packed * weights.unsqueeze(1), table * weights.unsqueeze(1)
-    return Sums(_unpacked(ratings.matrix.times(packed), items.shape[1]), ratings.matrix.times(table, values))
-
-
-def sums_for_items(ratings: Ratings, values: Tensor, users: Tensor, covariances: Tensor) -> Sums:
-    """Over all workers' users."""
-    matrix, worker = ratings.matrix, ratings.worker
-    packed = worker.sum(matrix.transposed_times(_packed_moments(users, covariances)))
-    return Sums(_unpacked(packed, users.shape[1]), worker.sum(matrix.transposed_times(crossed(users), values)))
-
-
-def second_moments(table: Tensor, covariances: Tensor | None) -> Tensor:
-    moments = table.unsqueeze(2) * table.unsqueeze(1)
-    if covariances is not None:
-        moments[:, :-1, :-1] += covariances
-    return moments
-
-
-def _packed_moments(table: Tensor, covariances: Tensor) -> Tensor:
-    """Only the upper triangles, which halves the sparse products."""
-    size = table.shape[1]
-    rows, columns = torch.triu_indices(size, size, device=table.device)
-    return _columns(second_moments(table, covariances).flatten(1), rows * size + columns)
-
-
-def _unpacked(packed: Tensor, size: int) -> Tensor:
-    """As the other side reads them."""
-    rows, columns = torch.triu_indices(size, size, device=packed.device)
-    places = rows.new_empty(size, size)
-    places[rows, columns] = places[columns, rows] = torch.arange(len(rows), device=packed.device)
-    return _columns(packed, crossed(crossed(places), 0).flatten()).view(-1, size, size)
-
-
-def _columns(table: Tensor, columns: Tensor) -> Tensor:
-    return table.gather(1, columns.expand(len(table), -1))
-
-
-def inverse(precisions: Tensor) -> tuple[Tensor, Tensor]:
-    """Of a batch of positive definite matrices, with the logarithms of the inverses' determinants."""
-    lower = torch.linalg.cholesky_ex(precisions).L
-    identity = torch.eye(lower.shape[1], device=lower.device)
-    root = torch.linalg.solve_triangular(lower, identity, upper=False)
-    return root.mT @ root, -2 * lower.diagonal(dim1=1, dim2=2).log().sum(1)
-
-
-def times_vectors(matrices: Tensor, vectors: Tensor) -> Tensor:
-    return (matrices * vectors.unsqueeze(1)).sum(2)

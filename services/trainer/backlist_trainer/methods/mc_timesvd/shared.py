@@ -8,17 +8,10 @@ import torch
 from backlist_trainer.methods.base import Snapshot, State, Task
 from backlist_trainer.methods.exposure import fit_exposure
 from backlist_trainer.methods.interactions import Interactions
+from backlist_trainer.methods.least_squares import error_changes, inverse, sums_for_items, sums_for_users, times_vectors
 from backlist_trainer.methods.mc_timesvd.clusters import find_clusters
 from backlist_trainer.methods.mc_timesvd.settings import McTimeSvdSettings
-from backlist_trainer.methods.ratings import (
-    Ratings,
-    as_floats,
-    inverse,
-    sums_for_items,
-    sums_for_users,
-    times_vectors,
-    with_one,
-)
+from backlist_trainer.methods.ratings import Ratings, as_floats, with_one
 from backlist_trainer.methods.worker import Worker
 
 SWEEPS_PER_EPOCH = 5
@@ -46,21 +39,25 @@ class SharedItemsLearner:
         self._priors = torch.zeros(self._clusters.members.shape[1], settings.factors + 1, device=worker.device)
 
     def train_epoch(self, epoch: int, report: Callable[[float], None]) -> float:
-        ratings, penalty = self._ratings, torch.diag(self._penalties)
         for sweep in range(SWEEPS_PER_EPOCH):
             self._fit_users()
-            sums = sums_for_items(ratings, ratings.values, self._users, self._user_covariances)
-            inverses, _ = inverse(sums.gram + penalty)
-            self._items, self._item_covariances = with_one(times_vectors(inverses, sums.right_side)), _NOISE * inverses
+            error_change = self._fit_items()
             report((sweep + 1) / SWEEPS_PER_EPOCH)
-        fitted = (self._items * (times_vectors(sums.moments, self._items) - 2 * sums.products)).sum()
-        return (self._worker.total(float(ratings.values.square().sum())) + float(fitted)) / ratings.count
+        return (self._worker.total(float(self._ratings.values.square().sum())) + error_change) / self._ratings.count
+
+    def _fit_items(self) -> float:
+        """Returns what the fit adds to the ratings' sum of squares, to make its expected squared error."""
+        sums = sums_for_items(self._ratings, self._ratings.values, self._users, self._user_covariances)
+        inverses = inverse(sums.gram + torch.diag(self._penalties))
+        self._items = with_one(times_vectors(inverses, sums.right_side))
+        self._item_covariances = inverses.mul_(_NOISE)
+        return float(error_changes(self._items, self._item_covariances, sums.moments, sums.products).sum())
 
     def _fit_users(self) -> None:
         """Solves for the users and their clusters' priors together."""
         worker, members, penalties = self._worker, self._clusters.members, self._penalties
         sums = sums_for_users(self._ratings, self._ratings.values, self._items, self._item_covariances)
-        inverses, _ = inverse(sums.gram + torch.diag(penalties))
+        inverses = inverse(sums.gram + torch.diag(penalties))
         self._user_covariances = _NOISE * inverses
         alone = times_vectors(inverses, sums.right_side)
         pooled = worker.sum(members.T @ inverses.flatten(1)).view(-1, *inverses.shape[1:])
@@ -81,15 +78,15 @@ class SharedItemsLearner:
     def snapshot(self) -> Snapshot:
         settings, data, clusters = self._settings, self._data, self._clusters
         arrays = self._ratings.serving_arrays(self._items, self._item_covariances, _NOISE / self._penalties, _NOISE)
-        exposure = fit_exposure(data, settings.exposure_rank, settings.exclude_seen == "all", self.tuned)
         # A user's exposure adds up to about 1, so this puts it on the scale of the clusters' chances.
-        history = data.pairs / data.population
+        history = np.full(data.item_count, data.pairs / data.population)
+        exposure = fit_exposure(data, settings.exposure_rank, settings.exclude_seen == "all", self.tuned, history)
         parts = [
             _RATING_WEIGHT * arrays["item_rating_vectors"] / self._ratings.unit,
             _CLUSTER_WEIGHT * as_floats(clusters.exposure),
-            history * as_floats(exposure.item_vectors),
+            exposure.item_vectors,
         ]
-        vectors = np.hstack(parts).astype(np.float32)
+        vectors = np.hstack(parts, dtype=np.float32)
         return Snapshot(
             vectors,
             (np.arange(vectors.shape[1]) >= vectors.shape[1] - settings.exposure_rank).astype(np.float32),
@@ -98,8 +95,8 @@ class SharedItemsLearner:
             {
                 **arrays,
                 **clusters.arrays,
+                **exposure.arrays,
                 "cluster_priors": as_floats(self._priors),
-                "item_history_vectors": as_floats(exposure.history_vectors),
             },
             clusters.tables,
             state_width=2 * self._items.shape[1],

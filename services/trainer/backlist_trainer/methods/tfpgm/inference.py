@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 
 from backlist_trainer.methods.base import State
-from backlist_trainer.methods.ratings import (
-    Ratings,
+from backlist_trainer.methods.least_squares import (
     Sums,
+    error_changes,
     inverse,
-    second_moments,
+    log_determinants,
     sums_for_items,
     sums_for_users,
     times_vectors,
-    with_one,
 )
+from backlist_trainer.methods.ratings import Ratings, with_one
 from backlist_trainer.methods.tfpgm.settings import TfpgmSettings
 from backlist_trainer.methods.tfpgm.tail import PUBLISHED_RATING_VARIANCE, TailRatings, entropy, gaussian_terms
 
@@ -34,7 +34,7 @@ class Side:
         scale = torch.as_tensor(precisions, device=self.table.device).reshape(-1, 1)
         precision = sums.gram * scale.unsqueeze(2)
         precision.diagonal(dim1=1, dim2=2).add_(1 / self.priors[self.groups])
-        covariances, _ = inverse(precision)
+        covariances = inverse(precision)
         table = with_one(times_vectors(covariances, sums.right_side * scale))
         damped = self.settled and step < 1
         self.table = self.table.lerp(table, step) if damped else table
@@ -51,7 +51,7 @@ class Side:
     def bound(self) -> float:
         priors = self.priors[self.groups].double()
         terms = -((2 * torch.pi * priors).log() + self.squares() / priors).sum() / 2
-        return float(terms) + entropy(-inverse(self.covariances)[1], self.covariances.shape[1])
+        return float(terms) + entropy(log_determinants(self.covariances), self.covariances.shape[1])
 
 
 class Inference:
@@ -97,8 +97,7 @@ class Inference:
     def _squared_errors(self, sums: Sums) -> tuple[float, float]:
         """Expected, of the ratings without and with a latent z, from the items' sums alone."""
         items, tail = self.items, self.tail
-        fitted = (second_moments(items.table, items.covariances) * sums.moments).sum((1, 2))
-        by_item = (fitted - 2 * (items.table * sums.products).sum(1)).double()
+        by_item = error_changes(items.table, items.covariances, sums.moments, sums.products).double()
         of_all, of_tail = (
             self._worker.total(float(own.square().double().sum()))
             for own in (self._values, self._values[tail.positions])

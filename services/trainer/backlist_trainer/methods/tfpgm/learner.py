@@ -7,7 +7,7 @@ import numpy as np
 from backlist_trainer.methods.base import Snapshot, State, Task
 from backlist_trainer.methods.exposure import fit_exposure
 from backlist_trainer.methods.interactions import Interactions
-from backlist_trainer.methods.ratings import Ratings, as_floats
+from backlist_trainer.methods.ratings import Ratings
 from backlist_trainer.methods.tfpgm.inference import Inference
 from backlist_trainer.methods.tfpgm.settings import TfpgmSettings
 from backlist_trainer.methods.worker import Worker
@@ -64,12 +64,12 @@ class TfpgmLearner:
                 scores_are_logits=False,
             )
 
-        exposure = fit_exposure(data, settings.exposure_rank, settings.exclude_seen == "all", self.tuned)
-        discounts = (data.reach[:, np.newaxis] + _POPULARITY_PRIOR) ** -settings.popularity_discount
-        arrays["item_history_vectors"] = as_floats(exposure.history_vectors)
+        discounts = (data.reach + _POPULARITY_PRIOR) ** -settings.popularity_discount
+        exposure = fit_exposure(data, settings.exposure_rank, settings.exclude_seen == "all", self.tuned, discounts)
+        arrays |= exposure.arrays
         arrays["liked_from"] = np.array([self._ratings.mean], np.float32)
         return Snapshot(
-            (as_floats(exposure.item_vectors) * discounts).astype(np.float32),
+            exposure.item_vectors,
             np.ones(settings.exposure_rank, np.float32),
             "ratings",
             {"query": ["exposure"], "recency": exposure.recency},
