@@ -232,3 +232,19 @@ def test_inverses_and_determinants_are_right_across_blocks(monkeypatch):
     matrices = roots @ roots.mT + torch.eye(3)
     torch.testing.assert_close(least_squares.inverse(matrices), torch.linalg.inv(matrices))
     torch.testing.assert_close(least_squares.log_determinants(matrices), matrices.logdet())
+
+
+@pytest.mark.parametrize("method", ["tfpgm", "mc-timesvd"])
+def test_lists_reach_a_catalogue_with_far_more_niches_than_dimensions(tmp_path, method):
+    random, users = np.random.default_rng(0), np.arange(30_000) % 1500
+    niches = (300 * random.random((1500, 2)) ** 1.5).astype(int)[users, random.integers(2, size=len(users))]
+    items = 20 * niches + (20 * random.random(len(users)) ** 2).astype(int)
+    events = pd.DataFrame(
+        {"user_id": users, "item_id": items, "rating": 1 + items % 3 + random.integers(3, size=30_000)}
+    )
+    settings = {"exposure_rank": 16, "catch_up": False}
+    release = backlist.train(
+        events.drop_duplicates(["user_id", "item_id"]), method=method, store=tmp_path, settings=settings
+    )
+    # With the spectrum's own lengths, neither method reaches 0.14.
+    assert release.trained.bundle.manifest.metrics["results"]["x=1"]["hit_rate"] > 0.19

@@ -21,7 +21,9 @@ _NOISE = 0.6
 # A cluster's prior is shrunk as if it also had this many users at zero.
 _PRIOR_SHRINKAGE = 50
 # Of the score, beside 1 for a user's own exposure.
-_CLUSTER_WEIGHT, _RATING_WEIGHT = 0.2, 0.05
+_CLUSTER_WEIGHT = 0.2
+# What a standard deviation of rating adds, as a share of the usual exposure, which is far lower in a large catalogue.
+_RATING_WEIGHT = 0.15
 
 
 class SharedItemsLearner:
@@ -82,7 +84,7 @@ class SharedItemsLearner:
         history = np.full(data.item_count, data.pairs / data.population)
         exposure = fit_exposure(data, settings.exposure_rank, settings.exclude_seen == "all", self.tuned, history)
         parts = [
-            _RATING_WEIGHT * arrays["item_rating_vectors"] / self._ratings.unit,
+            _RATING_WEIGHT * exposure.usual_score * arrays["item_rating_vectors"] / self._ratings.unit,
             _CLUSTER_WEIGHT * as_floats(clusters.exposure),
             exposure.item_vectors,
         ]
