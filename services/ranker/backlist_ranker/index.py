@@ -42,7 +42,8 @@ class Index:
 
     def _search_cells(self, vectors: Floats, count: int, probes: int) -> Ints:
         """Cells around the longest vectors hold few items, so a query whose cells run out looks in more."""
-        effort = faiss.SearchParametersIVF(nprobe=probes)
+        effort = faiss.SearchParametersIVF()
+        effort.nprobe = probes
         candidates: Ints = self._index.search(vectors, count, params=effort)[1]
         if len(short := np.flatnonzero(candidates[:, -1] < 0)) and probes < faiss.extract_index_ivf(self._index).nlist:
             candidates[short] = self._search_cells(vectors[short], count, 4 * probes)
