@@ -26,8 +26,9 @@ class ListWriter:
     """Items go through protobuf's wire format: parsing twenty costs less than adding two from Python."""
 
     def __init__(self, bundle: Bundle) -> None:
-        ids = [item_id.encode() for item_id in bundle.item_ids[: bundle.manifest.live_items]]
-        self._ids = (np.frombuffer(b"".join(ids), np.uint8), offsets_of(np.fromiter(map(len, ids), np.int64)))
+        ids = bundle.item_ids[: bundle.manifest.live_items]
+        lengths = np.fromiter(map(len, map(str.encode, ids)), np.int64)
+        self._ids = (np.frombuffer("".join(ids).encode(), np.uint8), offsets_of(lengths))
         self._version = bundle.version
 
     def write(self, lists: Lists, unknown: UnknownIds, options: Options, responses: Sequence[ListResponse]) -> None:

@@ -1,6 +1,6 @@
 """Puts a fitted model and its catalogue together as a bundle that the services can run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -35,6 +35,8 @@ class Assembler:
         """The bundle, not yet calibrated, and the held-out cases in its numbering."""
         if not np.isfinite(snapshot.item_vectors).all():
             raise DivergenceError("training diverged in its last epoch. Try a lower learning_rate")
+        if "item_rating_vectors" not in snapshot.arrays:
+            fitted_on = replace(fitted_on, ratings=None)  # So that the bundle holds none that it has no use for.
         catalogue = build_catalogue(fitted_on, live_items(self.dataset, self.settings), self.method.audience)
         arrays = {"item_vectors": snapshot.item_vectors, "similarity_weights": snapshot.similarity_weights}
         rows = {"item": catalogue.items, "user": catalogue.users}

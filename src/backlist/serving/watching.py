@@ -126,6 +126,8 @@ class WatchedModels(Generic[Loaded]):
             metrics.LOAD_FAILURES.labels(name).inc()
             logger.error("cannot load %s/%s: %s", name, version, error)
             return False
+        bundle.blobs.clear()  # The index and the networks have their own copies by now.
+        release_freed_memory()
         loaded.block(model.blocked)
         model.versions[version], self._created[name, version] = loaded, bundle.manifest.created_at.timestamp()
         logger.info("loaded %s/%s", name, version)

@@ -46,7 +46,7 @@ def _neighbours(histories: Ints, history_offsets: Ints, choosers: Ints, chooser_
     items = len(chooser_offsets) - 1
     neighbours, similarities = (np.zeros((items, NEIGHBOURS), np.int32), np.zeros((items, NEIGHBOURS), np.float32))
     roots = np.sqrt(chooser_offsets[1:] - chooser_offsets[:-1]).astype(np.float32)
-    totals, touched = np.zeros(items, np.float32), np.empty(items, np.int64)
+    totals, touched = np.zeros(items, np.float32), np.empty(items + 1, np.int64)
     for item in range(items):
         count = 0
         for chooser in choosers[chooser_offsets[item] : chooser_offsets[item + 1]]:
@@ -69,7 +69,7 @@ def _lists(
 ) -> tuple[Ints, Ints]:
     """The neighbours of each history, filled up with the most popular items."""
     items, sizes = (np.zeros((len(histories[1]) - 1, count), np.int64), np.zeros(len(histories[1]) - 1, np.int64))
-    totals, touched = np.zeros(len(table[0]), np.float32), np.empty(len(table[0]), np.int64)
+    totals, touched = np.zeros(len(table[0]), np.float32), np.empty(len(table[0]) + 1, np.int64)
     scores = np.empty(count, np.float32)
     for row in range(len(items)):
         own_hidden = hidden[0][hidden[1][row] : hidden[1][row + 1]]
@@ -89,10 +89,10 @@ def _lists(
 
 @kernel
 def _add(totals: Floats, touched: Ints, count: int, item: int, amount: float) -> int:
-    if totals[item] == 0:
-        touched[count] = item
-        count += 1
-    totals[item] += amount
+    """Returns the new count. With a branch here, numba would count references to both arrays at each call."""
+    touched[count] = item  # So `touched` needs one place to spare.
+    count += totals[item] == 0
+    totals[item] += np.float32(amount)
     return count
 
 
