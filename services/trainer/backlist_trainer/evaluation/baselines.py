@@ -91,7 +91,7 @@ def _lists(
 def _add(totals: Floats, touched: Ints, count: int, item: int, amount: float) -> int:
     """Returns the new count. With a branch here, numba would count references to both arrays at each call."""
     touched[count] = item  # So `touched` needs one place to spare.
-    count += totals[item] == 0
+    count += int(totals[item] == 0)
     totals[item] += np.float32(amount)
     return count
 
