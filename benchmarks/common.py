@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import time
@@ -13,6 +12,14 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 BACKLIST = [sys.executable, "-m", "backlist_cli"]
+# A process's peak memory starts at its parent's, so a small parent stands between.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:])
+print("", time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, end="")
+sys.exit(status)
+"""
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -30,14 +37,11 @@ class Finished:
 
 
 def measured(*command: object) -> Finished:
-    start = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    process = subprocess.run([sys.executable, "-c", _MEASURE, *map(str, command)], stdout=subprocess.PIPE, text=True)
+    if process.returncode:
         sys.exit(f"failed: {command}")
-    return Finished(output, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
+    output, seconds, kilobytes = process.stdout.rsplit(" ", 2)
+    return Finished(output, float(seconds), int(kilobytes) * 1024 / 1e9)
 
 
 def backlist(*arguments: object) -> Finished:

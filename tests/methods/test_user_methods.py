@@ -171,10 +171,16 @@ def test_novelty_weights_follow_the_papers_formulas(dataset):
     assert normalised.of_gaps(gaps).tolist() == pytest.approx([0, 1, 1 + 1.5**0.5], 1e-5)
 
 
+def test_by_default_no_pair_goes_unlearned(dataset):
+    run = plan(dataset, "pnw", gamma=40)
+    weights = NoveltyWeights(Interactions(run.task, Worker()), run.settings)
+    assert weights.of_gaps(torch.tensor([-0.1, 0.0, 0.1])).tolist() == pytest.approx([0.25, 1, 5])
+
+
 def test_novelty_weights_move_the_lists_into_the_tail(dataset):
     plain, weighted = (trained(dataset, "pnw", weighting=kind).bundle.manifest.metrics for kind in ("none", "gamma"))
     assert weighted["results"]["x=1"]["tail_share"] > plain["results"]["x=1"]["tail_share"] + 0.01
-    assert plain["zero_weight_share"] == 0
+    assert plain["least_weight_share"] == 0
 
 
 def test_uniform_negatives_are_unseen():

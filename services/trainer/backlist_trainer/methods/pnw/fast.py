@@ -55,7 +55,7 @@ class FastGmfLearner(GmfLearner):
         for step, tensors in enumerate(worker.ahead(prepared), 1):
             totals += self._step(*tensors)
             report(step / len(batches))
-        loss, self.tuned["zero_weight_share"] = (worker.sum(totals) / self.data.pairs).tolist()
+        loss, self.tuned["least_weight_share"] = (worker.sum(totals) / self.data.pairs).tolist()
         return float(loss)
 
     def _prepare(self, groups: Ragged, users: Ints, sampler: NegativeSampler) -> list[Tensor]:
@@ -86,7 +86,7 @@ class FastGmfLearner(GmfLearner):
         loss.backward()
         self._users.update(users, self.settings.row_learning_rate)
         self._items.update(items, self.settings.row_learning_rate)
-        return torch.stack([loss.detach(), (weights == 0).sum()])
+        return torch.stack([loss.detach(), (weights == self.weights.least).sum()])
 
     def state(self) -> State:
         return {"items": self._items.state(), "users": list(map(self.data.of_all_users, self._users.state()))}

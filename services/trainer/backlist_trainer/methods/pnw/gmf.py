@@ -55,7 +55,7 @@ class GmfLearner(ABC):
                 "user_vectors": as_floats(self.data.of_all_users(users)),
                 "fold_in_map": as_floats(self._fold_in_map(users, items)),
             },
-            notes={"gamma": self.weights.gamma, "zero_weight_share": self.tuned.get("zero_weight_share", 0.0)},
+            notes={"gamma": self.weights.gamma, "least_weight_share": self.tuned.get("least_weight_share", 0.0)},
             scores_are_logits=False,
         )
 

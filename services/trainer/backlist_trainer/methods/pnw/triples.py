@@ -38,7 +38,7 @@ class TripleTrainer:
         return scores
 
     def train_epoch(self, score: Score, epoch: int, report: Callable[[float], None]) -> tuple[float, float]:
-        """The loss, and the share of the weights that were zero."""
+        """The loss, and the share of the weights that were at their floor."""
         data, settings, weights, worker = (self._gmf.data, self._gmf.settings, self._gmf.weights, self._gmf.worker)
         random, known = worker.random(settings.seed, epoch), np.flatnonzero(data.reach)
         batches = worker.split(random.permutation(len(self._users)), self._gmf.batch_size)
@@ -56,10 +56,10 @@ class TripleTrainer:
             loss = -(pair_weights * functional.logsigmoid(scores[:, :1] - scores[:, 1:])).mean(1).sum()
             (loss / self._gmf.batch_size + self.model.penalty() / worker.size).backward()
             worker.descend(self._optimizer, _GRADIENT_CLIP)
-            totals += torch.stack([loss.detach(), (pair_weights == 0).sum() / settings.negatives])
+            totals += torch.stack([loss.detach(), (pair_weights == weights.least).sum() / settings.negatives])
             report(step / len(batches))
-        mean_loss, zero_share = (worker.sum(totals) / data.pairs).tolist()
-        return mean_loss, zero_share
+        mean_loss, least_share = (worker.sum(totals) / data.pairs).tolist()
+        return mean_loss, least_share
 
     def state(self) -> State:
         return {"model": self.model.state_dict(), "optimizer": self._optimizer.state_dict()}
@@ -79,7 +79,7 @@ class PublishedGmfLearner(GmfLearner):
         return self.data.of_own_users(self._model.users * self._model.output).detach(), self._model.items.detach()
 
     def train_epoch(self, epoch: int, report: Callable[[float], None]) -> float:
-        loss, self.tuned["zero_weight_share"] = self._trainer.train_epoch(self._trainer.score, epoch, report)
+        loss, self.tuned["least_weight_share"] = self._trainer.train_epoch(self._trainer.score, epoch, report)
         return loss
 
     def state(self) -> State:

@@ -12,6 +12,8 @@ from backlist_trainer.methods.interactions import Interactions
 from backlist_trainer.methods.pnw.settings import PnwSettings
 
 _SAMPLED_PAIRS = 50_000
+# At the paper's 0, a bestseller that once falls behind the tail never recovers, which can cost a tenth of the hits.
+_LEAST_WEIGHT = 0.25
 
 
 class NoveltyWeights:
@@ -19,6 +21,7 @@ class NoveltyWeights:
 
     def __init__(self, data: Interactions, settings: PnwSettings) -> None:
         self._settings, self._worker = settings, data.worker
+        self.least = _LEAST_WEIGHT if settings.variant == "default" else 0.0
         tensor, rarities = data.worker.tensor, novelty.rarity(data.reach, data.population)
         self._rarities, self._scales = (tensor(rarities), tensor(novelty.rarity_scale(rarities, settings.power)))
         self._means, self._spreads = tensor(
@@ -50,8 +53,8 @@ class NoveltyWeights:
     def of_gaps(self, gaps: Tensor) -> Tensor:
         """The weights of pairs whose chosen item is this much more novel than the other."""
         if self._settings.weighting == "batch":
-            return (1 + (gaps - gaps.mean()) / (gaps.std(correction=0) + 1e-8)).clamp_min(0)
-        return (1 + self.gamma * (self._settings.weighting == "gamma") * gaps).clamp_min(0)
+            return (1 + (gaps - gaps.mean()) / (gaps.std(correction=0) + 1e-8)).clamp_min(self.least)
+        return (1 + self.gamma * (self._settings.weighting == "gamma") * gaps).clamp_min(self.least)
 
 
 @kernel
