@@ -1,4 +1,4 @@
-"""Every feature of every method through every interface, on inputs that no default was tuned on.
+"""Every feature of every method through every interface, on small and large inputs.
 
 Each figure stands beside a ceiling or a peer from the same run. The worst ratios are listed last.
 """
@@ -6,6 +6,7 @@ Each figure stands beside a ceiling or a peer from the same run. The worst ratio
 import asyncio
 import json
 import os
+import shutil
 import sys
 import time
 from dataclasses import dataclass
@@ -104,6 +105,7 @@ def python_seconds(code: str, *arguments: object) -> float:
 
 def training(case: Case) -> None:
     settings = MILLION_SETTINGS if case.size == "million" else ()
+    shutil.rmtree(Path(store, case.model), ignore_errors=True)  # A server would load an earlier run's version too.
     finished = backlist("train", *case.data, "--method", case.method, *case.where, *settings)
     curve = Store(store).manifest(case.model, Store(store).resolve(case.model)).metrics["curve"]
     epochs = [epoch["seconds"] for epoch in curve]
