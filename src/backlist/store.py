@@ -122,6 +122,10 @@ class Store:
         names = filter(_NAME.fullmatch, self.objects.under(_path(model, "labels")))
         return {name: label for name in names if (label := self.label(model, name))}
 
+    def has_label(self, model: str, name: str = DEFAULT_LABEL) -> bool:
+        """Whether the label's file exists, damaged or not."""
+        return name in self.objects.under(_path(model, "labels"))
+
     def label(self, model: str, name: str = DEFAULT_LABEL) -> Label | None:
         try:
             return self._record(Label, _path(model, "labels", name))

@@ -27,10 +27,16 @@ CREATED = Gauge(
 )
 LOAD_FAILURES = Counter("backlist_load_failures", "Versions that could not be loaded.", ("model",))
 STORE_FAILURES = Counter("backlist_store_failures", "Looks at the store that failed.")
+STORE_CHECKED = Gauge(
+    "backlist_store_checked_seconds", "When the latest look at the store ended.", multiprocess_mode="livemin"
+)
 
 LISTS = Counter("backlist_lists", "Lists served, by source.", (*_VERSION, "source"))
 ENCODER_FAILURES = Counter(
     "backlist_encoder_failures", "Lists that got the fallback for want of the encoder.", ("model",)
+)
+ENCODER_REFUSED = Gauge(
+    "backlist_encoder_refuses", "1 while the encoder rejects the ranker's credentials.", multiprocess_mode="livemax"
 )
 SUBJECT_ITEMS = Counter("backlist_subject_items", "Item ids in subjects.", _VERSION)
 UNKNOWN_ITEMS = Counter("backlist_unknown_items", "Those of them that the model did not know.", _VERSION)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -41,6 +42,7 @@ class WatchedModels(Generic[Loaded]):
         self._last_wanted: dict[tuple[str, str], float] = {}
         self._last_failed: dict[tuple[str, str], float] = {}
         self._created: dict[tuple[str, str], float] = {}
+        self._awaited: frozenset[str] | None = None  # The models that readiness waits for; None before the first look.
 
     def resolve(
         self, model: str, version: str = "", label: str = "", subject: Callable[[], str] | None = None
@@ -71,9 +73,29 @@ class WatchedModels(Generic[Loaded]):
             for version, loaded in sorted(own.versions.items())
         ]
 
+    def complete(self) -> bool:
+        """Whether every model that was named, or had a `stable` label when the server started, has loaded.
+
+        One that is published later does not count: if it were broken, every replica would leave service at once.
+        """
+        return self._awaited is not None and not self._awaited
+
+    def watch(self, seconds: float, stopped: threading.Event) -> None:
+        """Polls the store until `stopped` is set. A look that hangs shows as an ageing `STORE_CHECKED`."""
+        while True:
+            metrics.STORE_CHECKED.set_to_current_time()
+            try:
+                self.refresh()
+            except Exception as error:
+                metrics.STORE_FAILURES.inc()
+                logger.error("cannot follow the store: %s", error)
+            if stopped.wait(seconds):
+                return
+
     def refresh(self, *, with_previous: bool = True) -> None:
         """A server starts sooner without the previous versions, which its first look at the store then adds."""
-        for name in sorted({*(self._names or self._store.models()), *self._models}):
+        names = sorted({*(self._names or self._store.models()), *self._models})
+        for name in names:
             before = self._models.get(name, _Model())
             try:
                 after = self._refreshed(name, before, with_previous)
@@ -87,6 +109,12 @@ class WatchedModels(Generic[Loaded]):
             if before.versions.keys() - after.versions.keys():
                 del before
                 release_freed_memory()
+        self._awaited = frozenset(filter(self._lacks, names if self._awaited is None else self._awaited))
+
+    def _lacks(self, name: str) -> bool:
+        if name in self._models and DEFAULT_LABEL in self._models[name].labels:
+            return False
+        return name in self._names or self._store.has_label(name)
 
     def _refreshed(self, name: str, before: _Model[Loaded], with_previous: bool) -> _Model[Loaded]:
         stored, blocked = self._store.labels(name), self._store.blocked(name)
