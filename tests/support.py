@@ -77,6 +77,25 @@ def save_copy(store, model, *, scrambled=False):
     return store.save(model, bundle)
 
 
+# Ways to spoil a small file.
+DAMAGES = {
+    "empty": lambda content: b"",
+    "garbage": lambda content: b"\x00\xff" * 20,
+    "cut off": lambda content: content[:-6],
+}
+
+
+def damage(store, path, how="empty"):
+    """Spoils a file in place, or makes a spoilt one."""
+    store.objects.write(path, DAMAGES[how](store.objects.find(path) or b""), private=False)
+
+
+def drop_backups(store, model):
+    """Leaves the store as the first release wrote it."""
+    for name in store.objects.under(f"{model}/backups"):
+        store.objects.delete(f"{model}/backups/{name}")
+
+
 def eventually(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from backlist.errors import InputError
+from backlist.errors import BacklistError, InputError
 from backlist_cli.options import DEFAULT_MODEL, DEFAULT_STORE, ModelOption, StoreOption, open_store
 
 app = typer.Typer()
@@ -43,7 +43,7 @@ def blocked(store: StoreOption = DEFAULT_STORE, model: ModelOption = DEFAULT_MOD
     from backlist_cli import display
 
     opened = open_store(store)
-    opened.resolve(model)
+    opened.check_label(model)
     for item_id in sorted(opened.blocked(model)):
         display.say(item_id)
 
@@ -61,6 +61,11 @@ def _set_blocked(store: str, model: str, ids: list[str] | None, file: Path | Non
     opened = open_store(store)
     opened.set_blocked(model, item_ids, blocked)
     display.say(f"{model} now has {len(opened.blocked(model)):,} blocked items")
+    if not blocked:
+        return
     # A slip in an id would otherwise leave the item on show without a word.
-    if blocked and (unknown := set(item_ids).difference(opened.load(model, to_serve=True).item_ids)):
-        display.remark(f"warning: the stable version does not know {', '.join(sorted(unknown)[:10])}")
+    try:
+        if unknown := set(item_ids).difference(opened.load(model, to_serve=True).item_ids):
+            display.remark(f"warning: the stable version does not know {', '.join(sorted(unknown)[:10])}")
+    except BacklistError as error:
+        display.remark(f"warning: the block is stored, but its ids could not be checked: {error}")

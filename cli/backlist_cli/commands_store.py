@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from backlist.errors import BundleError
+from backlist.errors import BundleError, NotFoundError
 from backlist.limits import CANARY_LABEL, DEFAULT_LABEL
 from backlist_cli import commands_blocking
 from backlist_cli.options import (
@@ -22,7 +22,7 @@ from backlist_cli.options import (
 )
 
 if TYPE_CHECKING:
-    from backlist.store import Store
+    from backlist.store import Label, Store
 
 app = typer.Typer(help="Manage a store's versions, labels and blocked items.", no_args_is_help=True)
 app.add_typer(commands_blocking.app)
@@ -34,15 +34,16 @@ def list_versions(
     model: Annotated[str | None, Option(help="Only this one.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List every version, with its labels and its validation hit rate."""
+    """List every version, with its labels and the share of held-out events that its lists found."""
+    from backlist.repair import Repair
     from backlist_cli import display
 
-    opened = open_store(store)
-    rows = [
-        _facts(opened, name, version)
-        for name in ([model] if model else opened.models())
-        for version in opened.versions(name)
-    ]
+    opened, rows = open_store(store), []
+    for name in [model] if model else opened.models():
+        labels = opened.labels(name)
+        rows += [_facts(opened, name, version, labels) for version in opened.versions(name)]
+        for damage in Repair(opened, name).damage():
+            display.remark(f"warning: {damage.problem}: run `backlist models repair`")
     if as_json:
         print(json.dumps(rows, indent=1))
         return
@@ -55,11 +56,11 @@ def list_versions(
         )
         for row in rows
     )
-    display.table(["Model", "Version", "Labels", "Method", "Events", "Items", "Hit@20"], cells)
+    display.table(["Model", "Version", "Labels", "Method", "Events", "Items", "Events found@20"], cells)
 
 
-def _facts(store: "Store", model: str, version: str) -> dict[str, Any]:
-    labels = {name: label for name, label in store.labels(model).items() if label.version == version}
+def _facts(store: "Store", model: str, version: str, all_labels: dict[str, "Label"]) -> dict[str, Any]:
+    labels = {name: label for name, label in all_labels.items() if label.version == version}
     facts = {
         "model": model,
         "version": version,
@@ -68,7 +69,7 @@ def _facts(store: "Store", model: str, version: str) -> dict[str, Any]:
     }
     try:
         manifest = store.manifest(model, version)
-    except BundleError as error:
+    except (BundleError, NotFoundError) as error:
         return facts | {"problem": str(error)}
     hit_rate = manifest.metrics["results"]["x=1"]["hit_rate"]
     return facts | {
@@ -113,7 +114,7 @@ def promote(
 
 @app.command()
 def rollback(store: StoreOption = DEFAULT_STORE, model: ModelOption = DEFAULT_MODEL, label: LabelOption = None) -> None:
-    """Move `stable` one version back and hold it there. Any other --label is removed."""
+    """Move `stable` back to the last sound version and hold it there. Any other --label is removed."""
     if label and label != DEFAULT_LABEL:
         open_store(store).remove_label(model, label)
         print(f"{model}/{label} is removed")
@@ -125,8 +126,7 @@ def rollback(store: StoreOption = DEFAULT_STORE, model: ModelOption = DEFAULT_MO
 @app.command()
 def release(store: StoreOption = DEFAULT_STORE, model: ModelOption = DEFAULT_MODEL) -> None:
     """End a rollback's hold, so that training moves `stable` again."""
-    opened = open_store(store)
-    opened.promote(model, opened.resolve(model))
+    open_store(store).release(model)
     print(f"{model}/{DEFAULT_LABEL} is no longer held")
 
 
@@ -142,3 +142,33 @@ def prune(
     """Delete old versions. One that has a label, or lately had one, stays."""
     deleted = open_store(store).prune(model, keep, timedelta(hours=recent_hours))
     print("\n".join(f"deleted {model}/{version}" for version in deleted) or f"{model} has nothing to delete")
+
+
+@app.command()
+def repair(
+    store: StoreOption = DEFAULT_STORE,
+    model: Annotated[str | None, Option(help="Only this one.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Name the damage, and change nothing.")] = False,
+) -> None:
+    """Mend damaged labels, blocks and manifests, and verify each label's version. Fails if a problem remains."""
+    from backlist.repair import Repair
+    from backlist_cli import display
+
+    opened, remaining = open_store(store), 0
+    if model:
+        opened.check_model(model)
+    for name in [model] if model else opened.models():
+        work = Repair(opened, name)
+        found = list(work.damage())
+        for damage in found:
+            display.say(damage.problem if dry_run else f"{damage.problem}: {damage.mend()}")
+        if not dry_run:
+            work.back_up()
+        unserved = list(work.unserved_labels())
+        for problem in unserved:
+            display.say(problem)
+        if not found and not unserved:
+            display.say(f"{name} has no damage")
+        remaining += len(unserved) + len(found) * dry_run
+    if remaining:
+        raise BundleError(f"{opened.location} still has the problems above")

@@ -24,6 +24,11 @@ groups:
         for: 5m
         labels: {severity: page}
         annotations: {summary: "Rankers serve bestsellers for {{ $labels.model }}, since no encoder answers"}
+      - alert: BacklistEncoderRefuses
+        expr: max(backlist_encoder_refuses) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "The encoder rejects a ranker's token or certificate"}
       - alert: BacklistCannotLoad
         expr: sum by (model) (increase(backlist_load_failures_total[10m])) > 0
         labels: {severity: ticket}
@@ -33,6 +38,15 @@ groups:
         for: 10m
         labels: {severity: ticket}
         annotations: {summary: "Releases, rollbacks and blocks do not reach the servers"}
+      - alert: BacklistStoreStalled
+        # The gauge is 0 while a server starts.
+        expr: time() - min(backlist_store_checked_seconds > 0) > 120
+        labels: {severity: page}
+        annotations: {summary: "A server has been stuck on the store for two minutes, and applies no rollback or block"}
+      - alert: BacklistStoreDamaged
+        expr: max by (model) (backlist_damaged_files) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "A label or a block of {{ $labels.model }} is damaged"}
       - alert: BacklistModelOld
         expr: time() - min by (model) (backlist_model_created_seconds{label="stable"}) > 3 * 86400
         labels: {severity: ticket}

@@ -1,62 +1,34 @@
 """A folder or an S3 prefix that holds models: immutable versions, movable labels and a block list.
 
-MODEL/versions/VERSION/...   a bundle's files; it exists once its manifest does
-MODEL/labels/LABEL           a `Label`, as JSON
-MODEL/labelled/VERSION       written whenever a label comes to the version or leaves it
-MODEL/blocks/TIME-NONCE      one change to the block list; changes are never rewritten, so none is lost
-.scratch/...                 the checkpoints of unfinished training runs
+`backlist.layout` describes its files.
 """
 
-import re
-import secrets
+import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TypeVar
 
-from pydantic import Field, ValidationError
-
+from backlist.blocks import Blocks
 from backlist.bundle import MANIFEST_FILE, Bundle, pack, parse_manifest, unpack
-from backlist.errors import BacklistError, BundleError, InputError, NotFoundError, quoted
+from backlist.errors import BacklistError, BundleError, NotFoundError, quoted
+from backlist.labels import Label, Labels, LabelState
+from backlist.layout import NAME, back_up, backup_of, check_name, path_of
 from backlist.limits import CANARY_LABEL, DEFAULT_CANARY_SHARE, DEFAULT_LABEL
-from backlist.manifest import Manifest, Record
+from backlist.manifest import Manifest
 from backlist.objects import Objects
+from backlist.shared_arrays import read_shared
 
-SCRATCH = ".scratch"
+__all__ = ["Label", "Store", "check_name", "manifest_path"]
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+logger = logging.getLogger(__name__)
+
 _ROLLBACK_DEPTH = 20
-
-AnyRecord = TypeVar("AnyRecord", bound=Record)
-
-
-class Label(Record):
-    version: str
-    previous: str | None = None  # Servers keep it loaded.
-    earlier: tuple[str, ...] = ()  # Where rollbacks lead, nearest first.
-    held: bool = False  # After a rollback, training does not move it.
-    share: float = Field(0.0, ge=0, le=1)  # Of the traffic, for a canary.
+_REPAIR = "run `backlist models repair`"
 
 
-class _BlockChange(Record):
-    blocked: bool
-    item_ids: list[str]
-
-
-def check_name(kind: str, name: str) -> str:
-    """Names become paths, so none may reach outside the store."""
-    if not _NAME.fullmatch(name):
-        raise InputError(
-            f"{quoted(name)} is no valid {kind} name: use up to 100 letters, digits, '.', '_' and '-', "
-            "and start with a letter or digit"
-        )
-    return name
-
-
-def _path(model: str, kind: str, name: str | None = None) -> str:
-    folder = f"{check_name('model', model)}/{kind}"
-    return folder if name is None else f"{folder}/{check_name(kind.removesuffix('s'), name)}"
+def manifest_path(model: str, version: str) -> str:
+    return f"{path_of(model, 'versions', version)}/{MANIFEST_FILE}"
 
 
 class Store:
@@ -64,29 +36,28 @@ class Store:
         """Processes that give the same `shared_folder` share the memory of the arrays that they load."""
         self.objects = Objects(location, create=create)
         self.location = self.objects.location
+        self.label_files, self.block_files = Labels(self.objects), Blocks(self.objects)
         self._shared_folder = shared_folder
-        self._block_lists: dict[str, tuple[list[str], frozenset[str]]] = {}
 
     def models(self) -> list[str]:
-        return list(filter(_NAME.fullmatch, self.objects.folders()))
+        return list(filter(NAME.fullmatch, self.objects.folders()))
+
+    def check_model(self, model: str) -> None:
+        if model not in (models := self.models()):
+            raise NotFoundError(f"{self.location} has no model {quoted(model)}; it has: {', '.join(models) or 'none'}")
 
     def versions(self, model: str) -> list[str]:
         """Whole versions only, oldest first."""
-        files = self.objects.under(_path(model, "versions"))
-        manifests = [
-            path.partition("/")[0]
-            for path in sorted(files, key=files.__getitem__)
-            if path.endswith(f"/{MANIFEST_FILE}")
-        ]
+        files = self.objects.under(path_of(model, "versions"))
+        folders = [path.removesuffix(f"/{MANIFEST_FILE}") for path in sorted(files, key=files.__getitem__)]
+        versions = [folder for folder in folders if folder not in files and NAME.fullmatch(folder)]
         # By the second in their names, and within one as they were written.
-        return sorted(manifests, key=lambda version: version.rpartition("-")[0])
+        return sorted(versions, key=lambda version: version.rpartition("-")[0])
 
     def manifest(self, model: str, version: str) -> Manifest:
-        try:
-            content = self.objects.read(f"{_path(model, 'versions', version)}/{MANIFEST_FILE}")
-        except FileNotFoundError:
-            raise NotFoundError(f"model {quoted(model)} has no version {quoted(version)}") from None
-        return parse_manifest(bytes(content), model, version)
+        if (content := self.objects.find(manifest_path(model, version))) is None:
+            raise NotFoundError(f"model {quoted(model)} has no version {quoted(version)}")
+        return parse_manifest(content, model, version)
 
     def load(
         self, model: str, version: str | None = None, label: str | None = None, *, to_serve: bool = False
@@ -95,10 +66,10 @@ class Store:
         version = self.resolve(model, version, label)
 
         def read(name: str, checksum: str) -> memoryview:
-            path = f"{_path(model, 'versions', version)}/{check_name('file', name)}"
+            path = f"{path_of(model, 'versions', version)}/{check_name('file', name)}"
             try:
                 if self._shared_folder and name.endswith(".npy"):
-                    return self.objects.read_shared(path, check_name("checksum", checksum), self._shared_folder)
+                    return read_shared(self.objects, path, check_name("checksum", checksum), self._shared_folder)
                 return self.objects.read(path)
             except FileNotFoundError:
                 raise BundleError(f"{model}/{version}: {name} is missing") from None
@@ -108,7 +79,7 @@ class Store:
     def save(self, model: str, bundle: Bundle) -> str:
         """Writes a version, with no label. Readers see all of it or none."""
         version, files = pack(bundle)
-        folder = _path(model, "versions", version)
+        folder = path_of(model, "versions", version)
         try:
             for name, content in files.items():
                 self.objects.write(f"{folder}/{name}", content)
@@ -116,118 +87,153 @@ class Store:
             with suppress(BacklistError):
                 self._delete_version(model, version)
             raise
+        back_up(self.objects, manifest_path(model, version), files[MANIFEST_FILE])
         return version
 
     def labels(self, model: str) -> dict[str, Label]:
-        names = filter(_NAME.fullmatch, self.objects.under(_path(model, "labels")))
-        return {name: label for name in names if (label := self.label(model, name))}
+        """A damaged label is left out, unless what it held can be recovered."""
+        return {name: state.label for name, state in self.label_files.read_all(model).items() if state.label}
 
     def has_label(self, model: str, name: str = DEFAULT_LABEL) -> bool:
         """Whether the label's file exists, damaged or not."""
-        return name in self.objects.under(_path(model, "labels"))
+        return name in self.label_files.names(model)
 
     def label(self, model: str, name: str = DEFAULT_LABEL) -> Label | None:
-        try:
-            return self._record(Label, _path(model, "labels", name))
-        except FileNotFoundError:
-            return None
+        """Raises BundleError if the label's file is damaged."""
+        state = self.label_files.read(model, name)
+        if state.damage:
+            raise BundleError(f"{state.damage}: {_REPAIR}")
+        return state.label
 
     def resolve(self, model: str, version: str | None = None, label: str | None = None) -> str:
-        return version or self._existing_label(model, label or DEFAULT_LABEL).version
+        name = label or DEFAULT_LABEL
+        return version or self._existing(model, name, self.label_files.read(model, name)).version
 
-    def promote(self, model: str, version: str, name: str = DEFAULT_LABEL, share: float | None = None) -> None:
-        """Also ends a hold, and a canary that has become stable."""
+    def promote(
+        self,
+        model: str,
+        version: str,
+        name: str = DEFAULT_LABEL,
+        share: float | None = None,
+        *,
+        unless_held: bool = False,
+    ) -> bool:
+        """Moves a label, which also mends it, ends its hold, and ends a canary that has become stable.
+
+        With `unless_held`, a label that a rollback holds stays, and the result is False. One that is damaged beyond
+        recovery may be held, and raises BundleError.
+        """
         self.manifest(model, version)
-        try:
-            before = self.label(model, name)
-        except BundleError:
-            before = None  # This is how a damaged label is mended.
-        if before is None:
-            label = Label(version=version, share=DEFAULT_CANARY_SHARE * (name == CANARY_LABEL))
-        elif before.version == version:
-            label = before.model_copy(update={"held": False})
-        else:
-            earlier = (before.version, *before.earlier)[:_ROLLBACK_DEPTH]
-            label = Label(version=version, previous=before.version, earlier=earlier, share=before.share)
-        self._set_label(model, name, label if share is None else label.model_copy(update={"share": share}))
-        if name == DEFAULT_LABEL and (canary := self.label(model, CANARY_LABEL)) and canary.version == version:
-            self.remove_label(model, CANARY_LABEL)
+
+        def move(state: LabelState) -> Label:
+            before = self._existing(model, name, state) if unless_held and state.damage else state.label
+            if before is None:
+                label = Label(version=version, share=DEFAULT_CANARY_SHARE * (name == CANARY_LABEL))
+            elif before.held and unless_held:
+                return before
+            elif before.version == version:
+                label = before.model_copy(update={"held": False})
+            else:
+                earlier = (before.version, *before.earlier)[:_ROLLBACK_DEPTH]
+                label = Label(version=version, previous=before.version, earlier=earlier, share=before.share)
+            return label if share is None else label.model_copy(update={"share": share})
+
+        if self.label_files.update(model, name, move).held:
+            return False
+        canary = self.label_files.read(model, CANARY_LABEL).label
+        if name == DEFAULT_LABEL and canary and canary.version == version:
+            # Unless a new canary has started meanwhile.
+            self.label_files.update(model, CANARY_LABEL, lambda now: None if now.label == canary else now.label)
+        return True
 
     def roll_back(self, model: str) -> str:
-        """Moves `stable` one step back, and holds it there until a promotion or a release."""
-        before, existing = self._existing_label(model, DEFAULT_LABEL), self.versions(model)
-        earlier = [version for version in before.earlier if version in existing and version != before.version]
-        if not earlier:
+        """Moves `stable` to the nearest earlier version that is sound, and holds it until a promotion or a release."""
+        problems: dict[str, str | None] = {}
+
+        def step_back(state: LabelState) -> Label:
+            before, existing = self._existing(model, DEFAULT_LABEL, state), self.versions(model)
+            earlier = [version for version in before.earlier if version in existing and version != before.version]
+            for place, version in enumerate(earlier):
+                if version not in problems:
+                    problems[version] = self.verify(model, version)
+                if not problems[version]:
+                    return Label(version=version, previous=before.version, earlier=earlier[place + 1 :], held=True)
+            if earlier:
+                found = "; ".join(filter(None, problems.values()))
+                raise BundleError(f"model {quoted(model)} has no sound earlier version to go back to: {found}")
             raise NotFoundError(f"model {quoted(model)} has no earlier stable version to go back to")
-        self._set_label(
+
+        version = self.label_files.update(model, DEFAULT_LABEL, step_back).version
+        for problem in filter(None, problems.values()):
+            logger.warning("the rollback skipped a version: %s", problem)
+        return version
+
+    def verify(self, model: str, version: str) -> str | None:
+        """Why a server could not read the version, or None if every file that it needs matches its checksum."""
+        try:
+            self.load(model, version, to_serve=True)
+        except (BundleError, NotFoundError) as error:
+            return str(error)
+        return None
+
+    def release(self, model: str) -> None:
+        """Ends a rollback's hold on `stable`."""
+        self.label_files.update(
             model,
             DEFAULT_LABEL,
-            Label(version=earlier[0], previous=before.version, earlier=tuple(earlier[1:]), held=True),
+            lambda state: self._existing(model, DEFAULT_LABEL, state).model_copy(update={"held": False}),
         )
-        return earlier[0]
 
     def remove_label(self, model: str, name: str) -> None:
-        self._mark_labelled(model, self._existing_label(model, name).version)
-        self.objects.delete(_path(model, "labels", name))
+        self.check_label(model, name)
+        self.label_files.update(model, name, lambda _: None)
+
+    def check_label(self, model: str, name: str = DEFAULT_LABEL) -> None:
+        """Raises NotFoundError unless the label's file exists, damaged or not."""
+        if not self.has_label(model, check_name("label", name)):
+            self._existing(model, name, LabelState())
 
     def prune(self, model: str, keep: int, recent: timedelta) -> list[str]:
         """Deletes all but the newest versions, those that servers hold, and those recently written or labelled."""
-        self._existing_label(model, DEFAULT_LABEL)
-        files = self.objects.under(_path(model, "versions"))
-        touched = [*files.items(), *self.objects.under(_path(model, "labelled")).items()]
+        self.check_label(model)
+        states = self.label_files.read_all(model).values()
+        if damage := [state.damage for state in states if state.damage]:
+            raise BundleError(f"nothing was deleted, since {damage[0]} and may point to any version: {_REPAIR}")
+        files = self.objects.under(path_of(model, "versions"))
+        touched = [*files.items(), *self.objects.under(path_of(model, "labelled")).items()]
         kept: set[str | None] = {path.partition("/")[0] for path, at in touched if at > datetime.now(UTC) - recent}
         kept |= {*self.versions(model)[::-1][:keep]}
-        kept |= {
-            version
-            for label in self.labels(model).values()
-            for version in (label.version, label.previous, *label.earlier[:1])
-        }
-        doomed = sorted(version for version in {path.partition("/")[0] for path in files} if version not in kept)
+        for label in filter(None, (state.label for state in states)):
+            kept |= {label.version, label.previous, *label.earlier[:1]}
+        doomed = sorted(filter(NAME.fullmatch, {path.partition("/")[0] for path in files} - kept))
         for version in doomed:
             self._delete_version(model, version)
         return doomed
 
     def blocked(self, model: str) -> frozenset[str]:
-        names = list(filter(_NAME.fullmatch, self.objects.under(_path(model, "blocks"))))
-        known, item_ids = self._block_lists.get(model, ([], frozenset()))
-        if names[: len(known)] != known:
-            known, item_ids = [], frozenset()
-        for name in names[len(known) :]:
-            change = self._record(_BlockChange, _path(model, "blocks", name))
-            item_ids = item_ids.union(change.item_ids) if change.blocked else item_ids.difference(change.item_ids)
-        self._block_lists[model] = (names, item_ids)
-        return item_ids
+        block_list = self.block_files.read(model)
+        for damage in block_list.damage:
+            logger.warning("%s: %s", damage, _REPAIR)
+        return block_list.item_ids
 
     def set_blocked(self, model: str, item_ids: Iterable[str], blocked: bool) -> None:
-        self._existing_label(model, DEFAULT_LABEL)
-        name = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(4)}"
-        change = _BlockChange(blocked=blocked, item_ids=list(item_ids))
-        self.objects.write(_path(model, "blocks", name), change.model_dump_json().encode())
+        self.check_label(model)
+        self.block_files.append(model, item_ids, blocked)
 
-    def _existing_label(self, model: str, name: str) -> Label:
-        if label := self.label(model, name):
-            return label
-        if model not in (models := self.models()):
-            raise NotFoundError(f"{self.location} has no model {quoted(model)}; it has: {', '.join(models) or 'none'}")
+    def _existing(self, model: str, name: str, state: LabelState) -> Label:
+        if state.label:
+            if state.damage:
+                logger.warning("%s, and was last at %s: %s", state.damage, state.label.version, _REPAIR)
+            return state.label
+        if state.damage:
+            raise BundleError(f"{state.damage}: {_REPAIR}")
+        self.check_model(model)
         raise NotFoundError(f"model {quoted(model)} has no label {quoted(name)}")
 
-    def _set_label(self, model: str, name: str, label: Label) -> None:
-        for version in filter(None, (label.version, label.previous)):
-            self._mark_labelled(model, version)
-        self.objects.write(_path(model, "labels", name), label.model_dump_json().encode())
-
-    def _mark_labelled(self, model: str, version: str) -> None:
-        self.objects.write(_path(model, "labelled", version), version.encode())
-
     def _delete_version(self, model: str, version: str) -> None:
-        folder = _path(model, "versions", version)
+        folder = path_of(model, "versions", version)
         # The manifest first, so that no reader finds half a version.
         for name in [MANIFEST_FILE, *self.objects.under(folder)]:
             self.objects.delete(f"{folder}/{name}")
-        self.objects.delete(_path(model, "labelled", version))
-
-    def _record(self, kind: type[AnyRecord], path: str) -> AnyRecord:
-        try:
-            return kind.model_validate_json(bytes(self.objects.read(path)))
-        except ValidationError as error:
-            raise BundleError(f"{path} in {self.location} is damaged") from error
+        self.objects.delete(backup_of(manifest_path(model, version)))
+        self.objects.delete(path_of(model, "labelled", version))

@@ -78,6 +78,14 @@ def test_a_killed_worker_resumes_from_the_last_epoch(cluster, s3, dataset):
     assert fitted.curve[-1]["validation"] == pytest.approx(run.fit(Compute()).curve[-1]["validation"], 0.05)
 
 
+def test_workers_discard_a_damaged_checkpoint_and_tell_the_driver(cluster, dataset, tmp_path, caplog):
+    run, checkpoint = plan(dataset, "pnw", epochs=1), StoredCheckpoint(str(tmp_path), "run")
+    Objects(tmp_path).write(".scratch/run-fit", b"garbage")
+    assert len(run.fit(on_two(cluster), checkpoint=checkpoint).curve) == 1
+    assert ".scratch/run-fit" in caplog.text
+    assert checkpoint.load("fit")
+
+
 def test_a_store_that_the_nodes_cannot_see_fails_before_training(cluster, dataset, tmp_path):
     """Here every node shares the disk. A relative path stands in for a folder that only the driver has."""
     (tmp_path / "only-here").mkdir()

@@ -193,8 +193,12 @@ def test_each_container_starts_from_a_wheel_as_a_stranger_and_passes_its_probes(
     if libraries.returncode:
         shutil.copytree(sysconfig.get_path("purelib"), installed / "libraries", dirs_exist_ok=True)
     shutil.copytree(f"{store.location}/srgnn", installed / "store/srgnn")
+    (user,) = {spec["securityContext"]["runAsUser"] for spec in pod_specs(objects)}
+    if as_root:  # The training pods run as the same user, and so own the files.
+        subprocess.run(["chown", "-R", str(user), installed / "store"], check=True)
     settings = next(one["data"] for one in of_kind(objects, "ConfigMap") if one["metadata"]["name"] == "backlist")
     ports, clients = iter(free_ports(6)), {}
+    stranger = {"user": user, "group": user, "extra_groups": []} if as_root else {}
 
     def start(container, stack, **here):
         """Only what a cluster would provide is replaced: addresses, ports and mounted paths."""
@@ -216,7 +220,7 @@ def test_each_container_starts_from_a_wheel_as_a_stranger_and_passes_its_probes(
             "AWS_EC2_METADATA_DISABLED": "true",
         }
         command = [python, "-S", installed / "site/bin" / container["command"][0], *container["args"]]
-        return stack.enter_context(started(*command, env=environment, cwd=installed, user=10001 if as_root else None))
+        return stack.enter_context(started(*command, env=environment, cwd=installed, **stranger))
 
     def passes(port, service=""):
         with suppress(grpc.RpcError):
@@ -263,7 +267,8 @@ def test_alerts_and_panels_use_metrics_that_a_server_has(server, client):
     assert len(used) > 12
     assert used <= exported
     alerts = [rule["alert"] for rule in yaml.safe_load((monitoring / "alerts.yaml").read_text())["groups"][0]["rules"]]
-    assert [alert for alert in alerts if alert not in (ROOT / "docs/operations.md").read_text()] == []
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("operations.md", "store.md"))
+    assert [alert for alert in alerts if alert not in manual] == []
     queries = [
         panel["targets"][0]["expr"].replace("$__rate_interval", "1m")
         for panel in json.loads((monitoring / "dashboard.json").read_text())["panels"]

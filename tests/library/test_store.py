@@ -2,6 +2,7 @@ import hashlib
 import io
 import json
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
@@ -48,8 +49,8 @@ def test_an_object_array_is_refused_even_with_a_right_checksum(store):
         ("manifest.json", lambda content: content[:100], "damaged"),
         (
             "manifest.json",
-            lambda content: content.replace(b'"format_version": 1', b'"format_version": 2'),
-            "format 2.*upgrade",
+            lambda content: re.sub(rb'"format_version": \d+', b'"format_version": 99', content),
+            "format 99.*upgrade",
         ),
     ],
 )
@@ -73,22 +74,22 @@ class Killed(BaseException):
 
 
 def test_a_kill_at_any_step_of_publishing_leaves_a_store_that_loads(own_store, monkeypatch):
-    first, write = own_store.resolve("pnw"), own_store.objects.write
+    first, saved, write = own_store.resolve("pnw"), None, own_store.objects.write
     monkeypatch.setattr(own_store.objects, "delete", lambda path: None)  # A killed process tidies nothing.
     for steps in range(100):
         allowed = iter(range(steps))
 
-        def dying(path, content, allowed=allowed):
+        def dying(path, content, allowed=allowed, **options):
             if next(allowed, None) is None:
                 raise Killed
-            write(path, content)
+            write(path, content, **options)
 
         monkeypatch.setattr(own_store.objects, "write", dying)
         try:
-            own_store.promote("pnw", save_copy(own_store, "pnw"))
+            own_store.promote("pnw", saved := save_copy(own_store, "pnw"))
             break
         except Killed:
-            assert own_store.load("pnw").version == first
+            assert own_store.load("pnw").version in (first, saved)
             assert all(own_store.load("pnw", version) for version in own_store.versions("pnw"))
     assert steps > 10
     assert own_store.load("pnw").version != first
@@ -168,7 +169,9 @@ def test_the_models_commands(own_store):
     }
     assert listed == {first: (["stable"], True), second: ([], False)}
     command("models", "release", *where)
-    assert "held" not in command("models", "list", *where).stdout
+    table = command("models", "list", *where).stdout
+    assert "held" not in table
+    assert "Events found@20" in table
     assert json.loads(command("models", "show", *where).stdout)["version"] == first
     assert command("models", "prune", "--keep", 0, *where).stdout == "pnw has nothing to delete\n"
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,7 @@ from backlist.batches import UNKNOWN, Source, Subjects, last_of
 from backlist.bundle import Bundle, rows_in
 from backlist.errors import InputError
 from backlist.system import cores
+from backlist.temporary import temporary_folder
 from backlist.v1.ranker_pb2 import RecommendRequest
 from backlist_encoder.encoder import Encoder
 from backlist_ranker.options import read_options
@@ -82,8 +82,8 @@ def write_lists(
             while some := list(islice(passes, _PASSES_PER_WRITE)):
                 yield pa.concat_tables(threads.map(work, some))
 
-    with TemporaryDirectory(dir=path.parent, prefix=".backlist-") as folder:
-        unfinished, parts = Path(folder, path.name), tables()
+    with temporary_folder(path.parent, ".backlist-") as folder:
+        unfinished, parts = folder / path.name, tables()
         first = next(parts)
         with (pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter)(
             str(unfinished), first.schema

@@ -1,20 +1,23 @@
 """Where a fit runs, and the checkpoints that let it resume."""
 
 import hashlib
-from contextlib import suppress
+import logging
+import zipfile
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
+from backlist.layout import SCRATCH, describe_damage
 from backlist.objects import Objects
-from backlist.store import SCRATCH, Store
+from backlist.store import Store
+from backlist.temporary import temporary_folder
 from backlist_trainer.methods.base import Method, State, Task
-from backlist_trainer.methods.fitting import STAGES
 from backlist_trainer.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -45,20 +48,44 @@ class StoredCheckpoint:
         return cls(store.location, f"{model}-{hashlib.sha256(repr(run).encode()).hexdigest()[:16]}")
 
     def load(self, stage: str) -> State | None:
-        with TemporaryDirectory(prefix="backlist-") as folder, suppress(FileNotFoundError):
-            Objects(self.store).download(self._path(stage), file := Path(folder, stage))
-            state: State = torch.load(file, "cpu", weights_only=True)
-            return state
+        """A damaged checkpoint is deleted, and counts as none."""
+        objects, path = Objects(self.store), self._path(stage)
+        with temporary_folder() as folder:
+            try:
+                objects.download(path, folder / stage)
+            except FileNotFoundError:
+                return None
+            if state := _read_checkpoint(folder / stage):
+                return state
+        logger.warning(
+            "the checkpoint %s: it is discarded, and its stage starts afresh", describe_damage(objects, path)
+        )
+        objects.delete(path)
         return None
 
     def save(self, stage: str, state: State) -> None:
-        with TemporaryDirectory(prefix="backlist-") as folder:
-            torch.save(state, file := Path(folder, stage))
-            Objects(self.store).write(self._path(stage), file)
+        with temporary_folder() as folder:
+            torch.save(state, folder / stage)
+            Objects(self.store).write(self._path(stage), folder / stage)
 
     def discard(self) -> None:
-        for stage in STAGES:
-            Objects(self.store).delete(self._path(stage))
+        """With what a killed attempt left half written, which has a dot before its name."""
+        objects = Objects(self.store)
+        for name in objects.under(SCRATCH):
+            if name.removeprefix(".").startswith(f"{self.name}-"):
+                objects.delete(f"{SCRATCH}/{name}")
 
     def _path(self, stage: str) -> str:
         return f"{SCRATCH}/{self.name}-{stage}"
+
+
+def _read_checkpoint(file: Path) -> State | None:
+    """None if the file is damaged. torch skips its archive's CRCs, and would load altered weights without a word."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            state: State | None = None if archive.testzip() else torch.load(file, "cpu", weights_only=True)
+    except MemoryError:
+        raise
+    except Exception:  # Garbage fails in many ways, in either library.
+        return None
+    return state

@@ -6,10 +6,12 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Generic
 
 from backlist.bundle import Bundle
 from backlist.errors import BacklistError, InputError, NotFoundError, VersionNotLoadedError, quoted
+from backlist.labels import Label
 from backlist.limits import CANARY_LABEL, DEFAULT_LABEL
 from backlist.models import Loaded
 from backlist.serving import metrics
@@ -27,6 +29,7 @@ class _Model(Generic[Loaded]):
 
     versions: dict[str, Loaded] = field(default_factory=dict)
     labels: dict[str, list[str]] = field(default_factory=dict)  # The label's version, then those it had before.
+    stored: dict[str, Label] = field(default_factory=dict)  # What each label's file held when it was last sound.
     canary_share: float = 0.0
     blocked: frozenset[str] = frozenset()
 
@@ -42,6 +45,7 @@ class WatchedModels(Generic[Loaded]):
         self._last_wanted: dict[tuple[str, str], float] = {}
         self._last_failed: dict[tuple[str, str], float] = {}
         self._created: dict[tuple[str, str], float] = {}
+        self._damage: dict[str, list[str]] = {}
         self._awaited: frozenset[str] | None = None  # The models that readiness waits for; None before the first look.
 
     def resolve(
@@ -99,7 +103,7 @@ class WatchedModels(Generic[Loaded]):
             before = self._models.get(name, _Model())
             try:
                 after = self._refreshed(name, before, with_previous)
-            except BacklistError as error:
+            except Exception as error:
                 metrics.STORE_FAILURES.inc()
                 logger.error("cannot follow %s: %s", name, error)
                 continue
@@ -114,20 +118,33 @@ class WatchedModels(Generic[Loaded]):
     def _lacks(self, name: str) -> bool:
         if name in self._models and DEFAULT_LABEL in self._models[name].labels:
             return False
-        return name in self._names or self._store.has_label(name)
+        try:
+            return name in self._names or self._store.has_label(name)
+        except BacklistError:
+            return True
 
     def _refreshed(self, name: str, before: _Model[Loaded], with_previous: bool) -> _Model[Loaded]:
-        stored, blocked = self._store.labels(name), self._store.blocked(name)
-        if DEFAULT_LABEL in before.labels and DEFAULT_LABEL not in stored:
+        blocks, states = self._store.block_files.read(name), self._store.label_files.read_all(name)
+        self._report_damage(name, [*blocks.damage, *(state.damage for state in states.values() if state.damage)])
+        if DEFAULT_LABEL in before.labels and DEFAULT_LABEL not in states:
             raise NotFoundError(f"the label {DEFAULT_LABEL} is gone from the store")
-        if blocked != before.blocked:
+        if blocks.item_ids != before.blocked:
             for loaded in before.versions.values():
-                loaded.block(blocked)
-        after, now = _Model(dict(before.versions), blocked=blocked), time.monotonic()
+                loaded.block(blocks.item_ids)
+        stored = {
+            label_name: label
+            for label_name, state in states.items()
+            if (label := before.stored.get(label_name, state.label) if state.damage else state.label)
+        }
+        after, now = _Model(dict(before.versions), stored=stored, blocked=blocks.item_ids), time.monotonic()
         for label_name, label in stored.items():
             earlier = before.labels.get(label_name, [])
-            head = [label.version] if self._ensure(after, name, label.version) else earlier[:1]
-            if label.previous and (with_previous or not head) and self._ensure(after, name, label.previous):
+            # Where a rollback would lead. After a rollback, `previous` is the version that it rejected.
+            substitutes = (
+                earlier[:1] or label.earlier or ([label.previous] if label.previous and not label.held else [])
+            )
+            head = list(islice((one for one in (label.version, *substitutes) if self._ensure(after, name, one)), 1))
+            if head and label.previous and with_previous and self._ensure(after, name, label.previous):
                 head.append(label.previous)
             self._last_wanted |= {(name, version): now for version in head}
             if chain := list(dict.fromkeys([*head, *earlier])):
@@ -160,6 +177,13 @@ class WatchedModels(Generic[Loaded]):
         model.versions[version], self._created[name, version] = loaded, bundle.manifest.created_at.timestamp()
         logger.info("loaded %s/%s", name, version)
         return True
+
+    def _report_damage(self, name: str, damage: list[str]) -> None:
+        metrics.DAMAGED_FILES.labels(name).set(len(damage))
+        for problem in damage:
+            if problem not in self._damage.get(name, []):
+                logger.error("%s: run `backlist models repair`", problem)
+        self._damage[name] = damage
 
     def _report(self, name: str, before: dict[str, list[str]], after: dict[str, list[str]]) -> None:
         metrics.LOAD_FAILURES.labels(name)  # From 0, so that the first failure shows as an increase.

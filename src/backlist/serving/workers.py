@@ -2,23 +2,23 @@
 
 import logging
 import multiprocessing
-import os
 import signal
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from backlist.errors import BacklistError, InputError
 from backlist.security import is_loopback
-from backlist.serving.operations import METRICS_FOLDER, Probes, operations_ports
+from backlist.serving.operations import Probes, operations_ports
 from backlist.serving.server import Announce
 from backlist.serving.settings import ServerSettings, address
 from backlist.serving.telemetry import log_as_json
+from backlist.serving.worker_metrics import answer_supervisor, export_workers
+from backlist.temporary import temporary_folder
 
 logger = logging.getLogger(__name__)
 
@@ -37,14 +37,17 @@ def run(serve: Serve, settings: ServerSettings) -> None:
         with operations_ports(settings) as probes:
             serve(settings, lambda port: _announce(probes, settings.host, port))
         return
-    with TemporaryDirectory(prefix="backlist-") as folder, _reserved(settings.host, settings.port) as reservation:
-        os.environ[METRICS_FOLDER] = folder
-        _supervise(serve, replace(settings, port=reservation.getsockname()[1], shared_folder=Path(folder)))
+    with _reserved(settings.host, settings.port) as reservation, ExitStack() as stack:
+        try:
+            settings = replace(settings, shared_folder=stack.enter_context(temporary_folder()))
+        except OSError as error:
+            logger.warning("cannot make a temporary folder, so each worker holds its own copy of the models: %s", error)
+        _supervise(serve, replace(settings, port=reservation.getsockname()[1]))
 
 
 def _announce(probes: Probes, host: str, port: int | None) -> None:
     probes.set_ready(port is not None)
-    logger.info("stopping" if port is None else f"listening on {address(host, port)}")
+    logger.info("not ready for calls" if port is None else f"listening on {address(host, port)}")
 
 
 def _reserved(host: str, port: int) -> socket.socket:
@@ -64,20 +67,19 @@ def _supervise(serve: Serve, settings: ServerSettings) -> None:
     """If one worker ends, so do all: whatever restarts the server then gets a whole one."""
     spawn = multiprocessing.get_context("spawn")  # gRPC does not survive a fork.
     pipes = [spawn.Pipe(duplex=False) for _ in range(settings.workers)]
-    workers = [spawn.Process(target=_work, args=(serve, settings, sender)) for _, sender in pipes]
+    metric_pipes = [spawn.Pipe() for _ in pipes]
+    workers = [
+        spawn.Process(target=_work, args=(serve, settings, sender, theirs))
+        for (_, sender), (_, theirs) in zip(pipes, metric_pipes, strict=True)
+    ]
+    export_workers([ours for ours, _ in metric_pipes])
     with operations_ports(settings) as probes:
         try:
             for worker, (_, sender) in zip(workers, pipes, strict=True):
                 worker.start()
                 sender.close()
-            for receiver, _ in pipes:
-                with suppress(EOFError):
-                    if isinstance(message := receiver.recv(), BacklistError):
-                        raise message
-            if all(worker.is_alive() for worker in workers):
-                _announce(probes, settings.host, settings.port)
             with suppress(KeyboardInterrupt):
-                wait([worker.sentinel for worker in workers])
+                _follow([receiver for receiver, _ in pipes], lambda port: _announce(probes, settings.host, port))
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             _announce(probes, settings.host, None)
@@ -90,9 +92,30 @@ def _supervise(serve: Serve, settings: ServerSettings) -> None:
         raise BacklistError("a worker ended unexpectedly")
 
 
-def _work(serve: Serve, settings: ServerSettings, sender: Connection) -> None:
+def _follow(receivers: list[Connection], announce: Announce) -> None:
+    """Announces the server as ready while every worker is. Returns when one has ended."""
+    ports: dict[Connection, int | None] = dict.fromkeys(receivers)
+    announced = None
+    with suppress(EOFError):
+        while True:
+            sent = wait(receivers)
+            for receiver in (receiver for receiver in receivers if receiver in sent):
+                if isinstance(message := receiver.recv(), BacklistError):
+                    raise message
+                ports[receiver] = message
+            if announced != (announced := ports[receivers[0]] if all(ports.values()) else None):
+                announce(announced)
+
+
+def _work(serve: Serve, settings: ServerSettings, sender: Connection, metric_pipe: Connection) -> None:
     log_as_json()
+    answer_supervisor(metric_pipe)
     try:
-        serve(settings, lambda port: sender.send(port) if port else None)
+        serve(settings, partial(_tell, sender))
     except BacklistError as error:
-        sender.send(error)
+        _tell(sender, error)
+
+
+def _tell(sender: Connection, message: int | BacklistError | None) -> None:
+    with suppress(BrokenPipeError):  # The supervisor was killed, and the worker still has calls to finish.
+        sender.send(message)

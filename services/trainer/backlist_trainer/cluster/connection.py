@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from backlist.errors import UnavailableError
+from backlist.temporary import temporary_folder
 
 
 def private_environment(home: Path) -> dict[str, str]:
@@ -40,8 +40,8 @@ def ray_session(address: str | None, cpus: int) -> Iterator[None]:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
         return
-    with TemporaryDirectory(prefix="ray-") as home:
-        with patch.dict(os.environ, {} if address else private_environment(Path(home))):
+    with temporary_folder() as home:
+        with patch.dict(os.environ, {} if address else private_environment(home)):
             import ray  # Only now, since it reads the environment as it loads.
 
             quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
@@ -53,7 +53,13 @@ def ray_session(address: str | None, cpus: int) -> Iterator[None]:
             else:
                 # In case the caller imported Ray before us.
                 with patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False):
-                    ray.init("local", num_cpus=max(cpus, os.cpu_count() or 1), include_dashboard=False, **quiet)
+                    ray.init(
+                        "local",
+                        num_cpus=max(cpus, os.cpu_count() or 1),
+                        include_dashboard=False,
+                        object_spilling_directory=str(home / "spill"),  # Shards of the log, which must not stay.
+                        **quiet,
+                    )
         try:
             yield
         finally:

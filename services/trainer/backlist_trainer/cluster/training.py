@@ -5,7 +5,7 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from tempfile import TemporaryDirectory
+from logging.handlers import QueueHandler
 from typing import Any
 
 import ray
@@ -16,8 +16,9 @@ from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from backlist.errors import BacklistError, DivergenceError, InputError, TrainingError
+from backlist.layout import SCRATCH
 from backlist.objects import Objects
-from backlist.store import SCRATCH
+from backlist.temporary import temporary_folder
 from backlist_trainer.cluster.process_group import ProcessGroup
 from backlist_trainer.compute import Compute, StoredCheckpoint
 from backlist_trainer.methods import load_method
@@ -52,7 +53,7 @@ def fit_on_ray(
         "messages": messages,
     }
     logging.getLogger("ray.train").setLevel(logging.ERROR)
-    with TemporaryDirectory(prefix="backlist-") as folder, ThreadPoolExecutor(1) as listener:
+    with temporary_folder() as folder, ThreadPoolExecutor(1) as listener:
         trainer = ray.train.torch.TorchTrainer(
             _work,
             train_loop_config=job,
@@ -61,7 +62,8 @@ def fit_on_ray(
                 num_workers=compute.workers, use_gpu=use_gpu, resources_per_worker={"CPU": threads, "GPU": int(use_gpu)}
             ),
             run_config=ray.train.RunConfig(
-                storage_path=folder, failure_config=ray.train.FailureConfig(MAX_RESTARTS, controller_failure_limit=2)
+                storage_path=str(folder),
+                failure_config=ray.train.FailureConfig(MAX_RESTARTS, controller_failure_limit=2),
             ),
         )
         outcome = listener.submit(_listen, messages, progress)
@@ -131,6 +133,8 @@ def _listen(messages: Queue, progress: Progress) -> Fitted | BacklistError | Non
     while (message := messages.get()) is not None:
         if isinstance(message, tuple):
             progress(*message)
+        elif isinstance(message, logging.LogRecord):
+            logging.getLogger(message.name).handle(message)
         else:
             outcome = message
     return outcome
@@ -140,6 +144,8 @@ def _work(job: dict[str, Any]) -> None:
     context, messages = ray.train.get_context(), job["messages"]
     rank = context.get_world_rank()
     torch.set_num_threads(job["threads"])
+    # A worker's own log never reaches the user. Any worker may be the one that finds a damaged checkpoint.
+    logging.getLogger("backlist_trainer").handlers = [QueueHandler(messages)]
     latest = ("", 0.0)
 
     def report(stage: str, done: float | None, remark: str) -> None:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import ray
@@ -13,6 +12,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.basic_variant import BasicVariantGenerator
 
 from backlist.errors import DivergenceError, InputError, TrainingError
+from backlist.temporary import temporary_folder
 from backlist_trainer.compute import Compute
 from backlist_trainer.methods.fitting import fit
 from backlist_trainer.methods.worker import Worker, choose_device
@@ -53,7 +53,7 @@ def search(
         raise InputError(f"no node of the cluster has {threads} CPUs: lower --threads")
 
     logging.getLogger("ray.tune").setLevel(logging.ERROR)
-    with TemporaryDirectory(prefix="backlist-") as folder:
+    with temporary_folder() as folder:
         results = tune.Tuner(
             tune.with_resources(
                 tune.with_parameters(_trial, run=run, threads=threads), {"cpu": threads, "gpu": int(use_gpu)}
@@ -67,7 +67,7 @@ def search(
                 scheduler=ASHAScheduler("epoch", "validation", "max", max_t=10_000, grace_period=2, reduction_factor=2),
                 reuse_actors=True,
             ),
-            run_config=tune.RunConfig(storage_path=folder, verbose=0, callbacks=[_Reporter(progress, trials)]),
+            run_config=tune.RunConfig(storage_path=str(folder), verbose=0, callbacks=[_Reporter(progress, trials)]),
         ).fit()
     finished = [
         {"settings": result.config, **result.metrics["figures"]}

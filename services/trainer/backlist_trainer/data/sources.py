@@ -12,7 +12,8 @@ from typing import Any
 import duckdb
 
 from backlist.errors import InputError
-from backlist.objects import open_s3, reaching
+from backlist.objects import Objects, reaching
+from backlist.s3 import open_s3
 from backlist_trainer.data.options import Reading, ReadOptions
 from backlist_trainer.data.roles import ColumnChoice, tidy
 from backlist_trainer.data.sql import Workspace, identifier, literal
@@ -116,18 +117,20 @@ def _is_data(parts: Sequence[str]) -> bool:
 
 def _download(url: str, scratch: Iterator[Path]) -> Iterator[tuple[Path, str]]:
     bucket, _, key = url.removeprefix("s3://").rstrip("/").partition("/")
-    with reaching(url):
-        store = open_s3(f"s3://{bucket}")
-        try:
-            listed = sorted(entry["path"] for entry in store.list(key or None).collect() if entry["size"])
-            for path in [path for path in listed if _is_data(PurePosixPath(path).relative_to(key).parts)] or [key]:
-                copy = Path(f"{next(scratch)}{''.join(PurePosixPath(path).suffixes[-2:])}")
-                with copy.open("wb") as target:
-                    target.writelines(store.get(path))
-                yield copy, f"s3://{bucket}/{path}"
-                copy.unlink()
-        except FileNotFoundError:
-            raise InputError(f"there is no file {url}") from None
+    objects = Objects(f"s3://{bucket}")
+    try:
+        with reaching(url):
+            entries = open_s3(objects.location).list(key or None).collect()
+        listed = sorted(entry["path"] for entry in entries if entry["size"])
+        for path in [path for path in listed if _is_data(PurePosixPath(path).relative_to(key).parts)] or [key]:
+            copy = Path(f"{next(scratch)}{''.join(PurePosixPath(path).suffixes[-2:])}")
+            objects.download(path, copy)
+            yield copy, f"s3://{bucket}/{path}"
+            copy.unlink()
+    except FileNotFoundError as error:
+        if error.filename:  # It is the temporary copy that is gone.
+            raise
+        raise InputError(f"there is no file {url}") from None
 
 
 def _open_file(

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
+
+from backlist.temporary import temporary_folder
 
 # Past this DuckDB spills to the scratch folder.
 _MEMORY_LIMIT = "1GB"
@@ -29,16 +30,16 @@ class Workspace:
 
 @contextmanager
 def workspace() -> Iterator[Workspace]:
-    with TemporaryDirectory(prefix="backlist-") as folder:
+    with temporary_folder() as folder:
         settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "memory_limit": _MEMORY_LIMIT,
-            "temp_directory": str(Path(folder, "spill")),
+            "temp_directory": str(folder / "spill"),
         }
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield Workspace(connection, Path(folder))
+            yield Workspace(connection, folder)
 
 
 def literal(text: str) -> str:
