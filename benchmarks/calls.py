@@ -6,16 +6,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import numpy as np
+from typing import TypedDict, Unpack
 
 from backlist import Client, recommend_request
 from backlist.v1.ranker_pb2 import RecommendRequest, RecommendResponse
 from backlist.v1.types_pb2 import Source
 from backlist_trainer.events import EventLog
-from backlist_trainer.splits import next_clicks
-from common import rate_of
+from datasets import session_examples
 from load import Outcome, run_load
+from peers.timing import rate_in_batches
 
 RECOMMEND = "/backlist.v1.RankerService/Recommend"
 CORES = os.sched_getaffinity(0)
@@ -23,14 +22,15 @@ ONE_CORE = ("taskset", "--cpu-list", str(max(CORES)))
 SECONDS, CONCURRENCY = 3, 32
 
 
+class Pace(TypedDict, total=False):
+    concurrency: int
+    rate: float
+
+
 def session_requests(log: EventLog, model: str) -> list[RecommendRequest]:
-    sessions, _ = log.session_rows()
-    positions, rows = next_clicks(sessions)
     return [
-        recommend_request(
-            model, session=[log.item_ids[item] for item in sessions.values[sessions.offsets[rows[at]] : positions[at]]]
-        )
-        for at in np.random.default_rng(0).permutation(len(rows))[:50_000]
+        recommend_request(model, session=[log.item_ids[item] for item in example[:-1]])
+        for example in session_examples(log, 50_000)
     ]
 
 
@@ -38,14 +38,16 @@ def port_of(address: str) -> int:
     return int(address.rpartition(":")[2])
 
 
-def checked_load(address: str, method: str, requests: list[bytes], seconds: float = SECONDS, **how: float) -> Outcome:
+def checked_load(
+    address: str, method: str, requests: list[bytes], seconds: float = SECONDS, **how: Unpack[Pace]
+) -> Outcome:
     """Every call must succeed."""
     outcome = run_load(port_of(address), method, requests, seconds, **how)
     assert set(outcome.statuses) == {"0"}, outcome.statuses
     return outcome
 
 
-def load(address: str, requests: list[bytes], seconds: float = SECONDS, **how: float) -> Outcome:
+def load(address: str, requests: list[bytes], seconds: float = SECONDS, **how: Unpack[Pace]) -> Outcome:
     """Of `Recommend` calls, which must get full lists from the model."""
     outcome = checked_load(address, RECOMMEND, requests, seconds, **how)
     answers = list(map(RecommendResponse.FromString, outcome.answers))
@@ -57,8 +59,9 @@ def load(address: str, requests: list[bytes], seconds: float = SECONDS, **how: f
 @contextmanager
 def empty_server() -> Iterator[str]:
     """The address of a server that answers `Recommend` with nothing."""
-    command = [*ONE_CORE, sys.executable, Path(__file__).with_name("empty_server.py")]
+    command = [*ONE_CORE, sys.executable, str(Path(__file__).with_name("empty_server.py"))]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        assert server.stdout is not None
         try:
             yield f"127.0.0.1:{int(server.stdout.readline())}"
         finally:
@@ -66,6 +69,5 @@ def empty_server() -> Iterator[str]:
 
 
 def batch_rate(address: str, requests: list[RecommendRequest], seconds: float = SECONDS) -> float:
-    batches = [requests[at : at + 1000] for at in range(0, len(requests), 1000)]
     with Client(address, timeout=60) as client:
-        return len(requests) / len(batches) * rate_of(client.batch_recommend, batches, seconds)
+        return rate_in_batches(client.batch_recommend, requests, 1000, seconds)

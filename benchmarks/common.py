@@ -2,13 +2,19 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 ROOT = Path(__file__).resolve().parent.parent
 BACKLIST = [sys.executable, "-m", "backlist_cli"]
@@ -48,14 +54,21 @@ def backlist(*arguments: object) -> Finished:
     return measured(*BACKLIST, *arguments)
 
 
-def rate_of(call: Callable[[Any], object], arguments: Sequence[Any], seconds: float = 0.5) -> float:
-    """Calls a second, going round the arguments, after one call that is not timed."""
-    call(arguments[0])
-    start, calls = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < seconds:
-        calls += 1
-        call(arguments[calls % len(arguments)])
-    return calls / elapsed
+@contextmanager
+def one_core() -> Iterator[None]:
+    """For this thread, and for the processes that it starts."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def afresh(function: Callable[Parameters, Result], *arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
+    """In a new process, as a peer runs. Here, the libraries' threads have already spread over every core."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(function, *arguments, **named).result()
 
 
 def peer(script: str, *arguments: object) -> Any:
@@ -65,8 +78,9 @@ def peer(script: str, *arguments: object) -> Any:
     return json.loads(measured(python, ROOT / "benchmarks/peers" / script, *arguments).output.splitlines()[-1])
 
 
-def show(name: str, value: float, *, at_least: float | None = None, at_most: float | None = None) -> None:
+def show(name: str, value: float | None, *, at_least: float | None = None, at_most: float | None = None) -> None:
     """One figure, beside its target if it has one."""
+    assert value is not None, f"{name} was not measured"
     verdict = ""
     if at_least is not None or at_most is not None:
         met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)

@@ -1,6 +1,7 @@
 """The public data sets, and the splits that their papers use."""
 
 import gzip
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pyarrow.parquet
 
 from backlist.arrays import Ints, Ragged
 from backlist.batches import Subjects
-from backlist.bundle import Bundle, rows_in
+from backlist.bundle import Bundle, rows_by_id, rows_in
 from backlist_encoder.encoder import Encoder
 from backlist_ranker.ranker import Ranker
 from backlist_trainer.comparison import Split
@@ -18,40 +19,46 @@ from backlist_trainer.data.dataset import read_dataset
 from backlist_trainer.data.options import ReadOptions
 from backlist_trainer.events import NONE, Dataset, EventLog
 from backlist_trainer.indexing import shared_shares
-from backlist_trainer.splits import Cases
+from backlist_trainer.splits import Audience, Cases, next_clicks
 
-# Events, --columns, and perhaps item and user files with their columns.
+
+@dataclass(frozen=True)
+class _Files:
+    events: str
+    options: ReadOptions = field(default_factory=ReadOptions)
+    items: str | None = None
+    users: str | None = None
+
+
 _FILES = {
-    "ml-100k": (
+    "ml-100k": _Files(
         "ml-100k/u.data",
-        "user,item,rating,time",
+        ReadOptions(
+            columns="user,item,rating,time", item_columns="item,name", user_columns="user,age,gender,occupation"
+        ),
         "ml-100k/u.item",
-        "item,name",
         "ml-100k/u.user",
-        "user,age,gender,occupation",
     ),
-    "ml-1m": (
+    "ml-1m": _Files(
         "ml-1m/ratings.tsv.gz",
-        None,
+        ReadOptions(item_columns="item,name,genres", user_columns="user,gender,age,occupation"),
         "ml-1m/movies.dat",
-        "item,name,genres",
         "ml-1m/users.dat",
-        "user,gender,age,occupation",
     ),
-    "filmtrust": ("filmtrust/ratings.txt", "user,item,rating"),
-    "citeulike-a": ("citeulike-a/train.tsv.gz",),
-    "pinterest": ("pinterest/pairs.tsv.gz",),
-    "online-retail": ("raw/online-retail.csv.gz",),
-    "diginetica": ("diginetica/train.tsv.gz",),
-    "yoochoose1_64": ("yoochoose1_64/train.tsv.gz",),
+    "filmtrust": _Files("filmtrust/ratings.txt", ReadOptions(columns="user,item,rating")),
+    "citeulike-a": _Files("citeulike-a/train.tsv.gz"),
+    "pinterest": _Files("pinterest/pairs.tsv.gz"),
+    "online-retail": _Files("raw/online-retail.csv.gz"),
+    "diginetica": _Files("diginetica/train.tsv.gz"),
+    "yoochoose1_64": _Files("yoochoose1_64/train.tsv.gz"),
 }
 
 
 @cache
 def load(data: Path, name: str) -> Dataset:
-    events, columns, items, item_columns, users, user_columns = [*_FILES[name], *[None] * 5][:6]
-    options = ReadOptions(columns=columns, item_columns=item_columns, user_columns=user_columns)
-    return read_dataset(data / events, items and data / items, users and data / users, options)[0]
+    files = _FILES[name]
+    items, users = (data / file if file else None for file in (files.items, files.users))
+    return read_dataset(data / files.events, items, users, files.options)[0]
 
 
 @cache
@@ -66,20 +73,28 @@ def movielens_folds(data: Path) -> list[Split]:
     return [Split(dataset, folds == fold, "users", "the data set's five folds") for fold in range(5)]
 
 
-def whole(dataset: Dataset, task: str = "users") -> Split:
+def whole(dataset: Dataset, task: Audience = "users") -> Split:
     """For a data set whose test cases come from another file."""
     return Split(dataset, np.zeros(len(dataset.log), bool), task, "the published split")
 
 
-def citeulike_cases(data: Path, bundle: Bundle) -> tuple[Cases, Ints]:
-    """One item for each user, and its 100 published negatives."""
+def citeulike_cases(data: Path, user_ids: list[str], item_ids: list[str]) -> tuple[Cases, Ints]:
+    """One item for each user, and its 100 published negatives, numbered by their places among these ids."""
     with gzip.open(data / "citeulike-a/test.tsv.gz", "rt") as file:
-        users, items, negatives = zip(*(line.split() for line in list(file)[1:]), strict=True)
-    rows = np.arange(len(users) + 1)
-    cases = Cases(
-        Subjects.of_users(rows_in(users, bundle.user_rows)), Ragged(rows_in(items, bundle.item_rows), rows), rows[:-1]
-    )
-    return cases, np.array([rows_in(own.split(","), bundle.item_rows) for own in negatives])
+        users, items, negatives = map(list, zip(*(line.split() for line in list(file)[1:]), strict=True))
+    rows, user_rows, item_rows = np.arange(len(users) + 1), rows_by_id(user_ids), rows_by_id(item_ids)
+    cases = Cases(Subjects.of_users(rows_in(users, user_rows)), Ragged(rows_in(items, item_rows), rows), rows[:-1])
+    return cases, np.array([rows_in(own.split(","), item_rows) for own in negatives])
+
+
+def session_examples(log: EventLog, count: int) -> list[list[int]]:
+    """The starts of sessions, each up to and including a click to predict. The same ones in the same random order."""
+    sessions, _ = log.session_rows()
+    positions, rows = next_clicks(sessions)
+    return [
+        sessions.values[sessions.offsets[rows[at]] : positions[at] + 1].tolist()
+        for at in np.random.default_rng(0).permutation(len(rows))[:count]
+    ]
 
 
 def survival(bundle: Bundle, users: int = 50) -> float:

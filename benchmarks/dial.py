@@ -5,7 +5,7 @@ Needs the models that sessions.py trains.
 
 from pathlib import Path
 
-from backlist.manifest import MODES, SCORINGS
+from backlist.manifest import MODES, SCORINGS, Scoring
 from backlist.store import Store
 from backlist_trainer.comparison import make_splits
 from backlist_trainer.data.dataset import read_dataset
@@ -44,7 +44,7 @@ def honesty(title: str, trial: Trial) -> None:
     )
 
 
-def at_one_point(trial: Trial, scoring: str) -> tuple[float, float]:
+def at_one_point(trial: Trial, scoring: Scoring) -> tuple[float, float]:
     """The gain in tail share and the popularity gap, at the last x that loses at most one point."""
     terms = trial.terms(scoring)
     found, ranks = trial.ranks(terms, XS)

@@ -12,7 +12,9 @@ async def nothing(request: bytes, context: object) -> bytes:
 
 async def main() -> None:
     server = grpc.aio.server()
-    handlers = {"Recommend": grpc.unary_unary_rpc_method_handler(nothing)}
+    handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+        "Recommend": grpc.unary_unary_rpc_method_handler(nothing)
+    }
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("backlist.v1.RankerService", handlers)])
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()

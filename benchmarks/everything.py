@@ -8,7 +8,7 @@ from common import parser
 
 # In this order, since the first trains the models that later ones use.
 WITH_DATA = ("sessions", "training_speed", "serving", "dial", "users", "workers", "interfaces", "metrics_check")
-WITHOUT_DATA = ("reading", "growth")
+WITHOUT_DATA = ("reading", "growth", "heavy_callers")
 
 choices = parser(__doc__)
 choices.add_argument("names", nargs="*", help=f"run only these, of {', '.join((*WITH_DATA, *WITHOUT_DATA))}")
@@ -19,6 +19,7 @@ for name in options.names or (*WITH_DATA, *WITHOUT_DATA):
     with subprocess.Popen(
         [sys.executable, Path(__file__).with_name(f"{name}.py"), *arguments], stdout=subprocess.PIPE, text=True
     ) as process:
+        assert process.stdout is not None
         for line in process.stdout:
             print(line, end="", flush=True)
             missed += [line] * ("MISSED" in line)

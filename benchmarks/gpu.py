@@ -5,6 +5,7 @@ It needs torch, NumPy, numba and pydantic, and no install of Backlist: python be
 
 import argparse
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 sys.path += [str(Path(__file__).resolve().parent.parent / folder) for folder in ("src", "services/trainer")]
@@ -28,7 +29,7 @@ VARIANTS = [
 ]
 
 
-def last_epoch(log: EventLog, name: str, given: dict, device: str) -> dict[str, float]:
+def last_epoch(log: EventLog, name: str, given: Mapping[str, object], device: str) -> dict[str, float]:
     method = load_method(name)
     settings = method.settings.parse({"epochs": 2, "catch_up": False, **given})
     task = Task(log, hold_out(log, method.audience, settings.holdout, 0))

@@ -5,10 +5,10 @@ Each figure stands beside a ceiling or a peer from the same run. The worst ratio
 
 import asyncio
 import json
-import os
 import shutil
 import sys
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -18,9 +18,11 @@ import numpy as np
 import psutil
 import pyarrow.parquet
 from google.protobuf.json_format import MessageToJson
+from google.protobuf.message import Message
 
 from backlist import AsyncClient, Client, LocalClient, recommend_request
 from backlist.bundle import Bundle
+from backlist.messages import SubjectFields
 from backlist.store import Store
 from backlist.v1.encoder_pb2 import EncodeRequest
 from backlist.v1.ranker_pb2 import RankRequest, RecommendRequest, SimilarItemsRequest
@@ -30,22 +32,23 @@ from backlist_trainer.data.options import ReadOptions
 from backlist_trainer.methods import PACKAGES
 from calls import (
     CONCURRENCY,
-    CORES,
     ONE_CORE,
     RECOMMEND,
+    Pace,
     batch_rate,
     checked_load,
     empty_server,
     load,
     session_requests,
 )
-from common import Finished, backlist, measured, parser, rate_of, show
+from common import Finished, backlist, measured, one_core, parser, show
 from datasets import write_log
+from peers.timing import Argument, rate_of
 from simulated import simulated_log
 
 SMALL_RATINGS = ("filmtrust/ratings.txt", "user,item,rating")
 LARGE_RATINGS = ("ml-1m/ratings-users-1-2999.dat.gz", "user,item,rating,time")
-FILES = {
+FILES: dict[str, dict[str, tuple[str | Path, str | None]]] = {
     "small": {
         "srgnn": ("raw/yoochoose-100k.tsv.gz", None),
         "pnw": SMALL_RATINGS,
@@ -139,51 +142,54 @@ def commands(case: Case, requests: list[RecommendRequest], later: Path, list_rat
     compare("`evaluate --report`", finished, json.loads(finished.output)["cases"])
 
 
+def subjects_of(requests: list[RecommendRequest]) -> list[SubjectFields]:
+    return [{"session": one.subject.session[:], "user_id": one.subject.user_id} for one in requests]
+
+
 def in_process(case: Case, bundle: Bundle, requests: list[RecommendRequest]) -> float:
     """Beside a plain top 20 in NumPy, which is handed its vector. Returns the rate of lists in batches."""
     client, model, random = LocalClient(store), case.model, np.random.default_rng(0)
     vectors, live = bundle.arrays["item_vectors"], bundle.manifest.live_items
-    plain = rate_of(lambda item: np.argpartition(vectors @ vectors[item], -20), random.integers(live, size=1000))
-    subjects = [{"session": one.subject.session[:], "user_id": one.subject.user_id} for one in requests]
+    plain = rate_of(lambda item: np.argpartition(vectors @ vectors[item], -20), list(random.integers(live, size=1000)))
+    subjects = subjects_of(requests)
     ids = [[bundle.item_ids[item] for item in row] for row in random.integers(live, size=(200, 200))]
     histories = [[{"item_id": item_id, "rating": 4} for item_id in row[:20]] for row in ids]
-    for feature, call, arguments in (
-        ("recommend", lambda subject: client.recommend(model, **subject), subjects),
-        ("personalized", lambda subject: client.recommend(model, **subject, scoring="personalized"), subjects),
-        ("a history of 20", lambda history: client.recommend(model, history=history), histories),
-        ("200 excluded", lambda row: client.recommend(model, **subjects[0], exclude=row), ids),
-        ("200 allowed", lambda row: client.recommend(model, **subjects[0], allow=row), ids),
-        ("fallback", lambda _: client.recommend(model), ids),
-        ("similar_items", lambda row: client.similar_items(model, row[0]), ids),
-    ):
+
+    def compare(feature: str, call: Callable[[Argument], object], arguments: Sequence[Argument]) -> None:
         case.compare(f"Python, {feature}", rate_of(call, arguments, SECONDS / 2), "NumPy", plain)
+
+    compare("recommend", lambda subject: client.recommend(model, **subject), subjects)
+    compare("personalized", lambda subject: client.recommend(model, **subject, scoring="personalized"), subjects)
+    compare("a history of 20", lambda history: client.recommend(model, history=history), histories)
+    compare("200 excluded", lambda row: client.recommend(model, **subjects[0], exclude=row), ids)
+    compare("200 allowed", lambda row: client.recommend(model, **subjects[0], allow=row), ids)
+    compare("fallback", lambda _: client.recommend(model), ids)
+    compare("similar_items", lambda row: client.similar_items(model, row[0]), ids)
     batched = 1000 * rate_of(client.batch_recommend, [requests[:1000]], SECONDS)
     case.compare("Python, lists in batches", batched, "NumPy", plain)
     return batched
 
 
 def client_rates(address: str, requests: list[RecommendRequest]) -> dict[str, float]:
-    subjects = [
-        {"model": one.model, "session": one.subject.session[:], "user_id": one.subject.user_id} for one in requests
-    ]
+    model, subjects = requests[0].model, subjects_of(requests)
 
     async def concurrently() -> float:
         async with AsyncClient(address) as client:
             start, rounds = time.perf_counter(), 30
             for at in range(rounds):
-                await asyncio.gather(*(client.recommend(**one) for one in subjects[at::rounds][:CONCURRENCY]))
+                await asyncio.gather(*(client.recommend(model, **one) for one in subjects[at::rounds][:CONCURRENCY]))
             return rounds * CONCURRENCY / (time.perf_counter() - start)
 
     with Client(address) as client:
-        blocking = rate_of(lambda subject: client.recommend(**subject), subjects, SECONDS)
+        blocking = rate_of(lambda subject: client.recommend(model, **subject), subjects, SECONDS)
     return {"`Client`": blocking, "`AsyncClient`": asyncio.run(concurrently())}
 
 
 def over_grpc(case: Case, bundle: Bundle, requests: list[RecommendRequest]) -> None:
     bodies, model = [request.SerializeToString() for request in requests], case.model
-    where, busy = ("--store", store, "--models", model), {"concurrency": CONCURRENCY}
+    where, busy = ("--store", store, "--models", model), Pace(concurrency=CONCURRENCY)
     with empty_server() as address:
-        empty, lone = (checked_load(address, RECOMMEND, bodies, SECONDS, **how).rate for how in (busy, {}))
+        empty, lone = (checked_load(address, RECOMMEND, bodies, SECONDS, **how).rate for how in (busy, Pace()))
         empty_clients = client_rates(address, requests)
 
     def recommend(name: str, address: str) -> None:
@@ -200,11 +206,12 @@ def over_grpc(case: Case, bundle: Bundle, requests: list[RecommendRequest]) -> N
         for name, rate in client_rates(server.address, requests).items():
             case.compare(f"serve, {name}", rate, "its empty call", empty_clients[name])
         encodes = [EncodeRequest(model=model, subject=one.subject) for one in requests[:1000]]
-        for method, messages in {
+        calls: dict[str, Sequence[Message]] = {
             f"{ENCODER}/Encode": encodes,
             f"{RANKER}/Rank": [RankRequest(model=model, query=query) for query in client.batch_encode(encodes)],
             f"{RANKER}/SimilarItems": [SimilarItemsRequest(model=model, item_id=one) for one in bundle.item_ids[:1000]],
-        }.items():
+        }
+        for method, messages in calls.items():
             outcome = checked_load(
                 server.address, method, [one.SerializeToString() for one in messages], SECONDS, **busy
             )
@@ -222,7 +229,8 @@ def measure(case: Case, folder: Path) -> None:
     bundle = Store(store).load(case.model, to_serve=True)
     results, index = bundle.manifest.metrics["results"], bundle.manifest.index
     hit_rates = ", ".join(f"{name} {100 * results[name]['hit_rate']:.1f}" for name in ("x=1", "item-knn", "popularity"))
-    print(f"{case.model}: {bundle.manifest.live_items:,} items; validation Hit@20 of {hit_rates}")
+    metric = "Hit@20" if case.method == "srgnn" else "Events found@20"
+    print(f"{case.model}: {bundle.manifest.live_items:,} items; validation {metric} of {hit_rates}")
     show(f"{case.model}: recall@30 of {index.factory}", index.recall, at_least=case.limit(0.98))
     log = read_dataset(case.file, options=ReadOptions(columns=case.columns))[0].log
     log = log.take(np.arange(len(log))[-LATER_EVENTS:])
@@ -231,10 +239,9 @@ def measure(case: Case, folder: Path) -> None:
     else:
         users = np.random.default_rng(0).choice(bundle.tables["user_ids"], SUBJECTS).tolist()
         requests = [recommend_request(case.model, user_id=user) for user in users]
-    os.sched_setaffinity(0, {min(CORES)})
-    list_rate = in_process(case, bundle, requests)
-    over_grpc(case, bundle, requests)
-    os.sched_setaffinity(0, CORES)
+    with one_core():
+        list_rate = in_process(case, bundle, requests)
+        over_grpc(case, bundle, requests)
     commands(case, requests, write_log(log, folder / "later.parquet"), list_rate)
 
 
@@ -252,7 +259,8 @@ arguments.add_argument("--sizes", nargs="+", choices=[*FILES, "million"], defaul
 arguments.add_argument("--methods", nargs="+", choices=PACKAGES, default=list(PACKAGES))
 arguments.add_argument("--trained", action="store_true", help="use the models that the store already has")
 options = arguments.parse_args()
-store, ratios = f"{options.store}-interfaces", []
+store = f"{options.store}-interfaces"
+ratios: list[tuple[float, str]] = []
 show("`backlist --help`, seconds", min(backlist("--help").seconds for _ in range(3)), at_most=0.3)
 with TemporaryDirectory() as name:
     scratch = Path(name)

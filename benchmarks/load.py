@@ -51,9 +51,10 @@ def run_load(
     fields = {":method": "POST", ":scheme": "http", ":path": method, ":authority": "localhost", "te": "trailers"}
     fields |= {"content-type": "application/grpc", "grpc-timeout": f"{deadline_ms}m"}
     encoder, decoder = hpack.Encoder(), hpack.Decoder()
-    first_headers, later_headers = encoder.encode(fields), encoder.encode(fields)
+    first_headers, later_headers = encoder.encode(fields.items()), encoder.encode(fields.items())
     bodies = [struct.pack(">BI", 0, len(request)) + request for request in requests]
-    outcome, open_calls, started, received = Outcome(seconds), {}, 0, b""
+    outcome, started, received = Outcome(seconds), 0, b""
+    open_calls: dict[int, float] = {}
     with socket.create_connection(("127.0.0.1", port)) as connection:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         outgoing = [
@@ -92,7 +93,7 @@ def run_load(
                 elif kind == _RESET:
                     status = "reset"
                 elif kind == _HEADERS:
-                    status = dict(decoder.decode(payload)).get("grpc-status")
+                    status = dict(decoder.decode(payload, raw=True)).get(b"grpc-status", b"").decode()
                 if status and stream in open_calls:
                     outcome.statuses[status] += 1
                     latency = time.perf_counter() - open_calls.pop(stream)

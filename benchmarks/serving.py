@@ -1,16 +1,20 @@
 """Calls a second and latency on Diginetica, with varied sessions. The servers get one core, the load another.
 
-Needs the model that sessions.py trains. Backlist has no response cache.
+Needs the model that sessions.py trains. Backlist has no response cache. The `in_process` part races RecBole with no
+server on either side, and the `grpc` part stands beside the empty call.
 """
 
 import os
 import time
+from argparse import Namespace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
 
-from backlist import export
+from backlist import LocalClient, export, recommend_request
+from backlist.bundle import rows_in
+from backlist.store import Store
 from backlist_cli.processes import running
 from backlist_trainer.data.dataset import read_dataset
 from calls import (
@@ -26,9 +30,13 @@ from calls import (
     port_of,
     session_requests,
 )
-from common import parser, show
+from common import afresh, one_core, parser, show
+from datasets import session_examples
 from load import run_load
-from training_speed import recbole
+from peers.timing import rate_in_batches, rate_of
+from recbole_race import recbole_rates
+
+BATCH_SIZES, SESSIONS = (1, 32, 1000), 8000
 
 
 def overload(title: str, address: str, process: psutil.Process, requests: list[bytes], capacity: float) -> None:
@@ -42,12 +50,36 @@ def overload(title: str, address: str, process: psutil.Process, requests: list[b
     print(f"{title}: statuses {dict(flood.statuses)}")
 
 
-def main() -> None:
-    arguments = parser(__doc__)
-    arguments.add_argument("--model", default="diginetica-0")
-    arguments.add_argument("--no-peer", action="store_true")
-    options = arguments.parse_args()
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+def local_rates(store: str, model: str, sessions: list[list[str]]) -> dict[int, float]:
+    """Lists a second for each batch size, from ids to ids, in the default mode."""
+    client, requests = LocalClient(store), [recommend_request(model, session=session) for session in sessions]
+    assert all(len(answer.items) == 20 for answer in client.batch_recommend(requests[:1000]))
+    return {
+        size: rate_in_batches(client.batch_recommend, requests, size, SECONDS)
+        if size > 1
+        else rate_of(lambda session: client.recommend(model, session=session), sessions, SECONDS)
+        for size in BATCH_SIZES
+    }
+
+
+def in_process(options: Namespace) -> None:
+    """Both sides get the same sessions, catalogue, batch sizes and core."""
+    log, bundle = read_dataset(options.data / "diginetica/test.tsv.gz")[0].log, Store(options.store).load(options.model)
+    sessions = [[log.item_ids[item] for item in example] for example in session_examples(log, SESSIONS)]
+    ours = afresh(local_rates, options.store, options.model, [session[:-1] for session in sessions])
+    theirs = recbole_rates(
+        [rows_in(session, bundle.item_rows).tolist() for session in sessions],
+        len(bundle.item_ids),
+        *("--threads", 1, "--seconds", SECONDS, "--lists", *BATCH_SIZES),
+    )
+    for size, rate in ours.items():
+        title = f"In process, {size:,} at a time"
+        show(f"{title}: Backlist, lists a second", rate)
+        show(f"{title}: RecBole, lists a second", theirs[str(size)])
+        show(f"{title}: ratio", rate / theirs[str(size)], at_least=5)
+
+
+def grpc(options: Namespace) -> None:
     requests = session_requests(read_dataset(options.data / "diginetica/test.tsv.gz")[0].log, options.model)
     bodies = [request.SerializeToString() for request in requests]
     where = ("--store", options.store, "--models", options.model)
@@ -97,10 +129,17 @@ def main() -> None:
     ):
         split = load(ranker.address, bodies, concurrency=CONCURRENCY).rate
         show("Split services on the same one core: share of `serve`", split / capacity, at_least=0.6)
-    if not options.no_peer:
-        theirs = recbole(read_dataset(options.data / "diginetica/train.tsv.gz")[0].log, 1)["lists_per_second"]
-        show("RecBole in process: lists a second", theirs)
-        show("Recommend over gRPC, over RecBole in process", capacity / theirs, at_least=5)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (in_process, grpc)}
+    arguments = parser(__doc__)
+    arguments.add_argument("--model", default="diginetica-0")
+    arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    options = arguments.parse_args()
+    with one_core():
+        for part in options.parts:
+            parts[part](options)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 """PNW, TFPGM and MC-TimeSVD against their targets, with implicit and Surprise in the same run."""
 
+import json
 import time
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -17,76 +20,136 @@ from backlist_trainer.comparison import Split, make_splits
 from backlist_trainer.compute import Compute
 from backlist_trainer.evaluation.holdout import Protocol, evaluate
 from backlist_trainer.evaluation.sampled import sampled_trial
-from backlist_trainer.evaluation.summary import summarise
+from backlist_trainer.evaluation.summary import Figures, summarise
 from backlist_trainer.methods.fitting import fit
 from backlist_trainer.methods.worker import Worker
 from backlist_trainer.splits import Cases
-from common import parser, peer, rate_of, show
+from common import afresh, one_core, parser, peer, show
 from datasets import citeulike_cases, load, movielens_folds, survival, whole
+from peers.timing import rate_of
 
 METHODS = ("pnw", "tfpgm", "mc-timesvd")
+SAMPLED, FULL = "100 negatives", "whole catalogue"
+RECALL, LIST_SECONDS = 0.995, 2
+# Each peer's grid of settings, and the iterations at which each fit is judged.
+IMPLICIT: dict[str, tuple[list[dict[str, float]], tuple[int, ...]]] = {
+    "ALS": (
+        [
+            {"factors": factors, "regularization": regularization, "alpha": alpha}
+            for factors in (192, 384)
+            for regularization, alpha in ((10, 20), (30, 20), (100, 60))
+        ],
+        (2, 4, 8, 15),
+    ),
+    "BPR": ([{"factors": 128, "learning_rate": 0.05, "regularization": 0.005}], (50, 100, 150, 200, 250, 300)),
+}
 
 
-def served(bundle: Bundle, name: str) -> LocalClient:
+def publish(bundle: Bundle, name: str) -> None:
     store = Store(options.store, create=True)
     store.promote(name, store.save(name, bundle))
-    return LocalClient(options.store)
 
 
-def factor_results(users: Array, items: Array) -> tuple[float, float]:
-    """Sampled and full HR@10 on CiteULike-a, of any factors in the log's numbering."""
-    log = load(options.data, "citeulike-a").log
-    cases, negatives = citeulike_cases(
-        options.data, Bundle(None, tables={"item_ids": log.item_ids, "user_ids": log.user_ids})
-    )
-    scores = users @ items.T
-    scores[log.users, log.items] = -np.inf
-    scores = np.pad(scores[cases.subjects.users], ((0, 0), (0, 1)), constant_values=-np.inf)  # For unknown items.
-    targets = np.take_along_axis(scores, cases.targets.values[:, np.newaxis], 1)
-    sampled = (np.take_along_axis(scores, negatives, 1) >= targets).sum(1) < 10
-    return sampled.mean(), ((scores >= targets).sum(1) <= 10).mean()
+@dataclass(frozen=True)
+class Attempt:
+    """Factors in the numbering of CiteULike-a's log, and how long they took to fit."""
 
+    name: str
+    seconds: float
+    users: Array
+    items: Array
 
-def pnw() -> None:
-    split = whole(load(options.data, "citeulike-a"))
-    bundle = split.train("pnw", {})
-    cases, negatives = citeulike_cases(options.data, bundle)
-    sampled = summarise(sampled_trial(bundle, cases, negatives), "sampled", count=10, baselines=False)["results"]["x=1"]
-    show("pnw, CiteULike-a, 100 negatives: HR@10", sampled["hit_rate"], at_least=0.9)
-    show("pnw, CiteULike-a, 100 negatives: NDCG@10", sampled["ndcg"], at_least=0.7)
-    full = evaluate(bundle, cases, Protocol(10), "", with_sweep=False).figures["results"]["balanced"]
-    show("pnw, CiteULike-a, full catalogue, as served: HR@10", full["hit_rate"], at_least=0.26)
-    show("pnw, CiteULike-a, full catalogue, as served: tail share", full["tail_share"], at_least=0.6)
-    show(
-        f"pnw, CiteULike-a: recall@30 of {bundle.manifest.index.factory}", bundle.manifest.index.recall, at_least=0.995
-    )
-
-    log = split.dataset.log
-    with TemporaryDirectory() as folder:
-        np.savez(pairs := Path(folder, "pairs.npz"), users=log.users, items=log.items)
-        theirs = peer("implicit_bpr.py", pairs, saved := Path(folder, "factors.npz"))
-        factors = np.load(saved)
-        results = {
-            name: factor_results(factors[f"{name}-users"], factors[f"{name}-items"]) for name in theirs["seconds"]
+    @cached_property
+    def hit_rates(self) -> dict[str, float]:
+        """HR@10 under each of the protocols."""
+        log = load(options.data, "citeulike-a").log
+        cases, negatives = citeulike_cases(options.data, log.user_ids, log.item_ids)
+        scores = self.users @ np.pad(self.items, ((0, 1), (0, 0))).T
+        scores[log.users, log.items] = scores[:, UNKNOWN] = -np.inf
+        scores = scores[cases.subjects.users]
+        targets = np.take_along_axis(scores, cases.targets.values[:, np.newaxis], 1)
+        return {
+            SAMPLED: float(np.mean((np.take_along_axis(scores, negatives, 1) >= targets).sum(1) < 10)),
+            FULL: float(np.mean((scores >= targets).sum(1) <= 10)),
         }
-    show("implicit ALS: full HR@10", results.pop("als")[1])
-    run, ours = split.plan("pnw", {"catch_up": False}), []
+
+
+def implicit_bests(pairs: Path, model: str) -> dict[str, Attempt]:
+    """For each protocol, the best of the grid. It is chosen on the test cases, in implicit's favour."""
+    grid, iterations = IMPLICIT[model]
+    bests: dict[str, Attempt] = {}
+    for settings in grid:
+        for saved in peer("implicit_fit.py", pairs, model, json.dumps(settings), *iterations):
+            with np.load(saved["file"]) as factors:
+                name = f"{model} {settings}, {saved['iterations']} iterations"
+                attempt = Attempt(name, saved["seconds"], factors["users"], factors["items"])
+            for protocol, hit_rate in attempt.hit_rates.items():
+                if protocol not in bests or hit_rate > bests[protocol].hit_rates[protocol]:
+                    bests[protocol] = attempt
+    return bests
+
+
+def pnw_attempts(split: Split) -> Iterator[Attempt]:
+    """One fit on all the pairs, as implicit's is, for each number of epochs."""
+    run = split.plan("pnw", {"catch_up": False})
     for epochs in (1, 2, 3, 5, 8):
         start = time.perf_counter()
-        task = replace(run.task, held_out=np.zeros(len(log), bool), tuned={"epochs": epochs})
+        task = replace(run.task, held_out=np.zeros(len(run.task.log), bool), tuned={"epochs": epochs})
         model = fit(run.method, task, run.settings, Worker()).final
-        ours.append((time.perf_counter() - start, factor_results(model.arrays["user_vectors"], model.item_vectors)))
-    for kind, protocol in enumerate(("sampled", "full")):
-        best = max(results, key=lambda name: results[name][kind])
-        seconds = next((seconds for seconds, own in ours if own[kind] >= results[best][kind]), np.inf)
-        show(f"implicit {best}: best {protocol} HR@10 ({results[best][kind]:.3f}), seconds", theirs["seconds"][best])
-        show(f"pnw: time to that {protocol} HR@10, as a share of it", seconds / theirs["seconds"][best], at_most=0.5)
+        yield Attempt(f"{epochs} epochs", time.perf_counter() - start, model.arrays["user_vectors"], model.item_vectors)
 
-    client, users = served(bundle, "citeulike-a"), bundle.tables["user_ids"]
-    rate = rate_of(lambda user: client.recommend("citeulike-a", user_id=user), users, 2)
-    show("User lists in process: µs a call", 1e6 / rate)
-    show("implicit's `recommend`: µs a call", 1e6 / theirs["lists_per_second"])
-    show("User lists in process: over implicit's rate", rate / theirs["lists_per_second"], at_least=2)
+
+def race_to_fit(ours: list[Attempt], theirs: dict[str, dict[str, Attempt]]) -> None:
+    for protocol in (SAMPLED, FULL):
+        for model, bests in theirs.items():
+            print(f"{protocol}, the best: {bests[protocol].name}")
+            show(f"implicit {model}, {protocol}: best HR@10", bests[protocol].hit_rates[protocol])
+            show(f"implicit {model}, {protocol}: seconds to its best", bests[protocol].seconds)
+        best = max((bests[protocol] for bests in theirs.values()), key=lambda one: one.hit_rates[protocol])
+        seconds = next((one.seconds for one in ours if one.hit_rates[protocol] >= best.hit_rates[protocol]), np.inf)
+        show(f"pnw, {protocol}: seconds to the stronger peer's best", seconds)
+        show(f"pnw, {protocol}: as a share of that peer's time", seconds / best.seconds, at_most=0.5)
+
+
+def list_rate(store: str, model: str, users: list[str]) -> float:
+    client = LocalClient(store)
+    return rate_of(lambda user: client.recommend(model, user_id=user), users, LIST_SECONDS)
+
+
+def race_to_list(bundle: Bundle, pairs: Path, theirs: dict[str, dict[str, Attempt]]) -> None:
+    """Each peer serves its most accurate factors over the whole catalogue. The fastest way of either is the bar."""
+    publish(bundle, "citeulike-a")
+    rates: list[float] = []
+    for model, bests in theirs.items():
+        np.savez(factors := pairs.with_name("best.npz"), users=bests[FULL].users, items=bests[FULL].items)
+        for way, rate in peer(
+            "implicit_lists.py", pairs, factors, "--recall", RECALL, "--seconds", LIST_SECONDS
+        ).items():
+            show(f"implicit {model}, {way}: µs a list", 1e6 / rate)
+            rates.append(rate)
+    ours = afresh(list_rate, options.store, "citeulike-a", bundle.tables["user_ids"])
+    show("pnw in process: µs a list", 1e6 / ours)
+    show("pnw in process: over implicit's fastest rate", ours / max(rates), at_least=2)
+
+
+def race() -> None:
+    """PNW against implicit's ALS and BPR on CiteULike-a."""
+    split = whole(load(options.data, "citeulike-a"))
+    bundle = split.train("pnw", {})
+    cases, negatives = citeulike_cases(options.data, bundle.tables["user_ids"], bundle.item_ids)
+    sampled = summarise(sampled_trial(bundle, cases, negatives), "sampled", count=10, baselines=False)["results"]["x=1"]
+    show(f"pnw, {SAMPLED}: HR@10", sampled["hit_rate"], at_least=0.9)
+    show(f"pnw, {SAMPLED}: NDCG@10", sampled["ndcg"], at_least=0.7)
+    full = evaluate(bundle, cases, Protocol(10), "", with_sweep=False).figures["results"]["balanced"]
+    show(f"pnw, {FULL}, as served: HR@10", full["hit_rate"], at_least=0.26)
+    show(f"pnw, {FULL}, as served: tail share", full["tail_share"], at_least=0.6)
+    show(f"pnw: recall@30 of {bundle.manifest.index.factory}", bundle.manifest.index.recall, at_least=RECALL)
+    with TemporaryDirectory() as folder:
+        np.savez(pairs := Path(folder, "pairs.npz"), users=split.dataset.log.users, items=split.dataset.log.items)
+        theirs = {model: implicit_bests(pairs, model) for model in IMPLICIT}
+        race_to_fit(list(pnw_attempts(split)), theirs)
+        with one_core():
+            race_to_list(bundle, pairs, theirs)
 
 
 def weights() -> None:
@@ -128,6 +191,7 @@ def ratings() -> None:
         "FilmTrust": list(make_splits(load(options.data, "filmtrust"), "users", "k-fold")),
     }
     log = big.dataset.log
+    assert log.ratings is not None
     with TemporaryDirectory() as folder:
         np.savez(
             path := Path(folder, "ratings.npz"), users=log.users, items=log.items, ratings=log.ratings, test=big.test
@@ -136,7 +200,7 @@ def ratings() -> None:
     show("Surprise SVD, ML-1M: RMSE", theirs["rmse"])
     show("Surprise SVD, ML-1M: seconds to fit", theirs["seconds"])
 
-    def figures(method: str, splits: list[Split]) -> list[dict]:
+    def figures(method: str, splits: list[Split]) -> list[Figures]:
         return [split.evaluate(split.train(method, {}), Protocol(27)).figures for split in splits]
 
     for (name, splits), target in zip(folds.items(), (0.912, 0.855, 0.8), strict=True):
@@ -188,13 +252,15 @@ def fold_in(method: str, split: Split, bundle: Bundle) -> None:
         rows_in(bundle.tables["user_ids"], {user: row for row, user in enumerate(past.user_ids)})[cases.subjects.users]
     )
     items = replace(events, values=rows_in(past.item_ids, bundle.item_rows)[past.items[events.values]])
+    assert past.ratings is not None
     strangers = Subjects(items, last_of(items), np.full(len(items), UNKNOWN), past.ratings[events.values])
     trained, folded = (
         evaluate(bundle, own, Protocol(), "", with_sweep=False).figures["results"]["balanced"]["recall"]
         for own in (cases, Cases(strangers, cases.targets, cases.groups))
     )
     show(f"{method}: folded-in Recall@20 over the trained user's", folded / trained, at_least=0.95)
-    client, ids = served(bundle, method), bundle.item_ids
+    publish(bundle, method)
+    client, ids = LocalClient(options.store), bundle.item_ids
     histories = [
         [{"item_id": ids[(number + 37 * at) % len(ids)], "rating": 1 + at % 5} for at in range(20)]
         for number in range(2000)
@@ -206,9 +272,10 @@ def fold_in(method: str, split: Split, bundle: Bundle) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (pnw, weights, rerankers, ratings, lists)}
-arguments = parser(__doc__)
-arguments.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-options = arguments.parse_args()
-for part in options.parts:
-    PARTS[part]()
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (race, weights, rerankers, ratings, lists)}
+    arguments = parser(__doc__)
+    arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    options = arguments.parse_args()
+    for part in options.parts:
+        parts[part]()

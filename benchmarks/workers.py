@@ -23,8 +23,9 @@ with ray_session(None, 2):
         run = plan(load(options.data, data_set), name, epochs=epochs)
         fits = [run.fit(compute) for compute in (Compute(threads=1), TWO)]
         one, two = (run.finish(fitted).bundle.manifest.metrics["results"]["x=1"]["hit_rate"] for fitted in fits)
+        metric = "Hit@20" if name == "srgnn" else "Events found@20"
         show(
-            f"{name}, {data_set}: Hit@20 on one worker ({100 * one:.2f}) and on two, points apart",
+            f"{name}, {data_set}: {metric} on one worker ({100 * one:.2f}) and on two, points apart",
             100 * abs(one - two),
             at_most=0.5,
         )

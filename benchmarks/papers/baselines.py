@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from backlist.arrays import Array, Ragged
-from backlist_trainer.methods.ratings import inverse, second_moments, times_vectors
+from backlist_trainer.methods.least_squares import inverse, times_vectors
 from backlist_trainer.methods.sparse import Sparse
 from backlist_trainer.methods.worker import Worker
 
@@ -15,7 +15,7 @@ _ACCURATE_SHARE = 0.1
 def pra(candidates: Array, popularity: Array, histories: Ragged, count: int) -> Array:
     """Swaps items in, until a list's popularity (mean plus spread) is that of a sample of its user's history."""
     random, rows = np.random.default_rng(0), np.arange(len(candidates))
-    samples = (popularity[random.permutation(histories[row])[:_PRA_SAMPLE]] for row in rows)
+    samples = (popularity[random.permutation(histories[row])[:_PRA_SAMPLE]] for row in range(len(rows)))
     targets = np.array([sample.mean() + sample.std() if len(sample) else 0 for sample in samples])[:, None, None]
     items = candidates[:, : count + _PRA_SPARE].copy()
     for _ in range(_PRA_STEPS):
@@ -33,7 +33,7 @@ def five_d(candidates: Array, scores: Array, sample: Array) -> tuple[Array, Arra
     """5D-Pop's and 5D-RR_ACC's orders. `sample` holds some users' scores for every item; candidates are best first."""
 
     def standardised(values: Array) -> Array:
-        return (values - values.mean(1, keepdims=True)) / values.std(1, keepdims=True)
+        return np.asarray((values - values.mean(1, keepdims=True)) / values.std(1, keepdims=True))
 
     means, spreads = standardised(sample).mean(0), standardised(sample).std(0) + 1e-9
     appeal, (low, high) = (means - means.min()) / np.ptp(means), (1e-9, 1.0)
@@ -51,20 +51,17 @@ def weighted_als(
     pairs: Ragged, items: int, targets: Array, weights: Array, elsewhere: float, factors: int, penalty: float
 ) -> Array:
     """All users' scores for all items. Every other pair has a target of 0 and the weight `elsewhere`."""
-    matrix, tensor = Sparse(pairs, items, Worker()), lambda array: torch.tensor(array, dtype=torch.float32)
+    matrix = Sparse(pairs, items, Worker())
+    extra, weighted = (torch.tensor(own, dtype=torch.float32) for own in (weights - elsewhere, weights * targets))
     torch.manual_seed(0)
-    tables = [None, 0.1 * torch.randn(items, factors)]
+    tables = [torch.empty(0), 0.1 * torch.randn(items, factors)]
     for side in [0, 1] * 6:
         product, other = (matrix.times, matrix.transposed_times)[side], tables[1 - side]
-        extra = tensor(weights - elsewhere)
-        grams = (
-            product(second_moments(other, None).flatten(1), extra).view(-1, factors, factors)
-            + elsewhere * other.T @ other
-        )
+        moments = (other.unsqueeze(2) * other.unsqueeze(1)).flatten(1)
+        grams = product(moments, extra).view(-1, factors, factors) + elsewhere * other.T @ other
         totals = product(torch.ones(len(other), 1), extra) + elsewhere * len(other) + 1e-3
         tables[side] = times_vectors(
-            inverse(grams + penalty * totals.unsqueeze(2) * torch.eye(factors))[0],
-            product(other, tensor(weights * targets)),
+            inverse(grams + penalty * totals.unsqueeze(2) * torch.eye(factors)), product(other, weighted)
         )
     return (tables[0] @ tables[1].T).numpy()
 
@@ -77,7 +74,8 @@ def allrank_pop(pairs: Ragged, popularity: Array) -> Array:
 
 
 def pmf(pairs: Ragged, items: int, ratings: Array) -> Array:
-    return ratings.mean() + weighted_als(pairs, items, ratings - ratings.mean(), np.ones(len(ratings)), 0, 10, 0.12)
+    mean = float(ratings.mean())
+    return mean + weighted_als(pairs, items, ratings - mean, np.ones(len(ratings)), 0, 10, 0.12)
 
 
 def user_knn(pairs: Ragged, items: int, ratings: Array, neighbours: int = 50) -> Array:
@@ -89,4 +87,4 @@ def user_knn(pairs: Ragged, items: int, ratings: Array, neighbours: int = 50) ->
     units = deviations / (np.linalg.norm(deviations, axis=1, keepdims=True) + 1e-9)
     similarities = units @ units.T - np.eye(len(units), dtype=np.float32)
     similarities *= (similarities >= np.partition(similarities, -neighbours)[:, [-neighbours]]) & (similarities > 0)
-    return means + similarities @ deviations / (similarities @ rated + 1e-9)
+    return np.asarray(means + similarities @ deviations / (similarities @ rated + 1e-9))

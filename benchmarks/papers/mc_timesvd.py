@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from backlist_trainer.evaluation.holdout import Protocol
+from backlist_trainer.evaluation.summary import Figures
 from datasets import movielens_folds
 from tables import header, row
 
@@ -31,7 +32,7 @@ def run(data: Path) -> None:
     row("Popularity", None, *_means(folds, "popularity"))
 
 
-def _means(folds: list[dict], lists: str) -> list[float]:
+def _means(folds: list[Figures], lists: str) -> list[float]:
     return [
         np.mean([fold["results"][lists][metric] for fold in folds])
         for metric in ("precision", "recall", "mean_popularity")

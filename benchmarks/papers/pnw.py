@@ -96,7 +96,7 @@ def run(data: Path) -> None:
                 report(
                     reranker if reranker == "AllRank-Pop" else f"{title} + {reranker}", figures_of(plain, items), own
                 )
-            studies = {"PNW-G": {}, "PNW-BN": {"weighting": "batch"}}
+            studies: dict[str, dict[str, object]] = {"PNW-G": {}, "PNW-BN": {"weighting": "batch"}}
             if (name, base) == ("citeulike-a", "gmf"):
                 studies |= {f"PNW-G, {part} only": {"parts": part} for part in ("matching", "scaling")}
                 studies |= {f"PNW-G, {count} negative(s)": {"negatives": count} for count in (1, 10)}

@@ -42,6 +42,7 @@ def run(data: Path) -> None:
             trial.cases.subjects.users,
             trial.cases.targets,
         )
+        assert trial.cases.ratings is not None
         for title, baseline in {"PMF": baselines.pmf, "User-kNN": baselines.user_knn}.items():
             scores = baseline(pairs, len(arrays["item_reach"]), arrays["seen_ratings"])
             owners = users[targets.row_of_value]

@@ -1,28 +1,34 @@
-"""Times RecBole's SRGNN at its default settings. Runs in the peers' environment, and prints JSON.
+"""Times RecBole's SRGNN, in training or in making lists. Runs in the peers' environment, and prints JSON.
 
-The batches are ready before the clock starts, which leaves RecBole's data loader out, in its favour.
+The batches are ready before the clock starts, which leaves RecBole's data loader out, in its favour. For lists, a
+batch is also padded only to its longest session.
 """
 
 import argparse
 import json
-import time
 from types import SimpleNamespace
 
 import numpy as np
 import torch
 from recbole.model.sequential_recommender import SRGNN
 
+from timing import rate_of
+
+Batch = dict[str, torch.Tensor]
+
 parser = argparse.ArgumentParser()
-parser.add_argument("examples", help=".npz with padded prefixes, lengths and targets; items count from 1")
+parser.add_argument("examples", help=".npz with padded prefixes and targets; items count from 1")
 parser.add_argument("--threads", type=int, required=True)
-parser.add_argument("--batch", type=int, required=True)
+parser.add_argument("--batch", type=int, required=True, help="in training")
 parser.add_argument("--dimensions", type=int, required=True)
-parser.add_argument("--seconds", type=float, default=10)
+parser.add_argument("--seconds", type=float, required=True)
+parser.add_argument("--lists", type=int, nargs="+", help="time lists in batches of these sizes, and not training")
 arguments = parser.parse_args()
 torch.set_num_threads(arguments.threads)
 
 data = np.load(arguments.examples)
-prefixes, lengths, targets = (torch.from_numpy(data[name]) for name in ("prefixes", "lengths", "targets"))
+prefixes, targets = (torch.from_numpy(data[name]) for name in ("prefixes", "targets"))
+lengths = prefixes.count_nonzero(1)
 config = {
     "USER_ID_FIELD": "session",
     "ITEM_ID_FIELD": "item",
@@ -39,31 +45,30 @@ model = SRGNN(config, SimpleNamespace(num=lambda field: int(data["items"]) + 1))
 optimizer = torch.optim.Adam(model.parameters(), 1e-3)
 
 
-def batch(step, size):
-    rows = torch.arange(step * size, (step + 1) * size) % len(targets)
-    return {"item_list": prefixes[rows], "length": lengths[rows], "item": targets[rows]}
+def batches(size: int, *, trimmed: bool) -> list[Batch]:
+    return [
+        {"item_list": own[:, : length.max()].contiguous() if trimmed else own, "length": length, "item": target}
+        for own, length, target in zip(prefixes.split(size), lengths.split(size), targets.split(size), strict=True)
+        if len(own) == size
+    ]
 
 
-def train(step):
+def train(batch: Batch) -> None:
     optimizer.zero_grad()
-    model.calculate_loss(batch(step, arguments.batch)).backward()
+    model.calculate_loss(batch).backward()
     optimizer.step()
 
 
-def answer(step):
-    with torch.no_grad():
-        model.full_sort_predict(batch(step, 1)).topk(20)
+def answer(batch: Batch) -> None:
+    model.full_sort_predict(batch).topk(20)
 
 
-def rate(work, seconds):
-    work(0)
-    start, steps = time.perf_counter(), 0
-    while time.perf_counter() - start < seconds:
-        steps += 1
-        work(steps)
-    return steps / (time.perf_counter() - start)
-
-
-examples = arguments.batch * rate(train, arguments.seconds)
-model.eval()
-print(json.dumps({"examples_per_second": examples, "lists_per_second": rate(answer, arguments.seconds / 5)}))
+if arguments.lists:
+    model.eval()
+    with torch.inference_mode():
+        rates = {
+            size: size * rate_of(answer, batches(size, trimmed=True), arguments.seconds) for size in arguments.lists
+        }
+else:
+    rates = {"training": arguments.batch * rate_of(train, batches(arguments.batch, trimmed=False), arguments.seconds)}
+print(json.dumps(rates))
