@@ -14,7 +14,7 @@ from backlist_trainer.evaluation.holdout import cases_for
 from backlist_trainer.indexing import RECALL_DEPTH, shared_shares
 from common import backlist, parser, show
 
-# The best credible published Hit@20 and MRR@20, rounded up.
+# The best published Hit@20 and MRR@20 on these test sets from clicks alone, rounded.
 RECORDS = {"diginetica": (56.0, 19.5), "yoochoose1_64": (72.7, 32.6)}
 
 

@@ -36,8 +36,14 @@ IMPLICIT: dict[str, tuple[list[dict[str, float]], tuple[int, ...]]] = {
     "ALS": (
         [
             {"factors": factors, "regularization": regularization, "alpha": alpha}
-            for factors in (192, 384)
-            for regularization, alpha in ((10, 20), (30, 20), (100, 60))
+            for factors, regularization, alpha in (
+                (192, 100, 60),
+                (192, 100, 200),
+                (384, 30, 60),
+                (384, 100, 60),
+                (768, 30, 60),
+                (768, 100, 60),
+            )
         ],
         (2, 4, 8, 15),
     ),
@@ -83,6 +89,7 @@ def implicit_bests(pairs: Path, model: str) -> dict[str, Attempt]:
             with np.load(saved["file"]) as factors:
                 name = f"{model} {settings}, {saved['iterations']} iterations"
                 attempt = Attempt(name, saved["seconds"], factors["users"], factors["items"])
+            print(f"{name}: HR@10", *(f"{rate:.4f} ({protocol})" for protocol, rate in attempt.hit_rates.items()))
             for protocol, hit_rate in attempt.hit_rates.items():
                 if protocol not in bests or hit_rate > bests[protocol].hit_rates[protocol]:
                     bests[protocol] = attempt

@@ -9,6 +9,7 @@ import json
 import numpy as np
 from implicit.als import AlternatingLeastSquares
 from implicit.ann.faiss import FaissModel
+from implicit.recommender_base import RecommenderBase
 from scipy.sparse import csr_matrix
 
 from timing import rate_of
@@ -32,11 +33,11 @@ indexed = FaissModel(exact, approximate_similar_items=False, nlist=CELLS)
 indexed.fit(matrix, show_progress=False)
 
 
-def lists(model: AlternatingLeastSquares | FaissModel) -> list[np.ndarray]:
+def lists(model: RecommenderBase) -> list[np.ndarray]:
     return [model.recommend(*user, N=COUNT)[0] for user in users[::10]]
 
 
-def rate(model: AlternatingLeastSquares | FaissModel) -> float:
+def rate(model: RecommenderBase) -> float:
     return rate_of(lambda user: model.recommend(*user, N=COUNT), users, arguments.seconds)
 
 
