@@ -7,7 +7,17 @@ from pathlib import Path
 from common import parser
 
 # In this order, since the first trains the models that later ones use.
-WITH_DATA = ("sessions", "training_speed", "serving", "dial", "users", "workers", "interfaces", "metrics_check")
+WITH_DATA = (
+    "sessions",
+    "training_speed",
+    "serving",
+    "dial",
+    "users",
+    "nights",
+    "workers",
+    "interfaces",
+    "metrics_check",
+)
 WITHOUT_DATA = ("reading", "growth", "heavy_callers")
 
 choices = parser(__doc__)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from backlist_cli.display import percent, remark, say, table
 from backlist_trainer.catalogue import STALE_DAYS
 from backlist_trainer.data.options import Reading
+from backlist_trainer.evaluation.naming import hit_rate_name
 
 if TYPE_CHECKING:
     from backlist_trainer.release import Release
@@ -58,7 +59,7 @@ def tell_results(figures: dict[str, Any]) -> None:
         f"{figures['protocol']}; exclude_seen={figures['exclude_seen']}"
     )
     table(
-        ["", "x", f"Hit@{count}", f"MRR@{count}", f"NDCG@{count}", "Tail share", "Coverage"],
+        ["", "x", hit_rate_name(figures), f"MRR@{count}", f"NDCG@{count}", "Tail share", "Coverage"],
         [
             [
                 "relevance only" if name == "x=1" else name,
@@ -81,6 +82,13 @@ def tell_release(release: "Release", store: str) -> None:
     say(f"Index: {manifest.index.factory}, recall@30 {manifest.index.recall:.4f}; {catalogue['live']:,} live items")
     if catalogue["retired"]:
         say(f"{catalogue['retired']:,} items are retired: they count in histories, and are never listed")
+    if catalogue["only_anonymous"]:
+        say(f"{catalogue['only_anonymous']:,} items have only events without a user, and a user model cannot list them")
+    if catalogue["outlier_events"]:
+        say(
+            f"{catalogue['outlier_events']:,} events were left out of the fit: they come from visitors "
+            "who have far more than any other, as crawlers do"
+        )
     if catalogue.get("listed_without_events"):
         say(f"{catalogue['listed_without_events']:,} items of the item file have no event, and are not served")
     if catalogue.get("stale"):
@@ -107,7 +115,7 @@ def tell_comparison(figures: dict[str, Any]) -> None:
     table(
         [
             "",
-            f"Hit@{count}",
+            hit_rate_name(figures),
             f"NDCG@{count}",
             "Tail share",
             "Coverage",
@@ -136,4 +144,4 @@ def tell_comparison(figures: dict[str, Any]) -> None:
 def tell_trials(trials: list[dict[str, Any]]) -> None:
     metrics = ("hit_rate", "balanced_hit_rate", "balanced_tail_share")
     rows = ([*(percent(trial[metric]) for metric in metrics), *trial["settings"].values()] for trial in trials)
-    table(["Hit@20", "BALANCED hits", "BALANCED tail", *trials[0]["settings"]], rows)
+    table(["Events found@20", "BALANCED hits", "BALANCED tail", *trials[0]["settings"]], rows)

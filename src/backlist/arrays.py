@@ -1,9 +1,11 @@
 """Array types that every layer shares, and the decorator for compiled loops."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, chain
+from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
 import numba
@@ -17,9 +19,13 @@ Mask = NDArray[np.bool_]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_TOPK_CHECKSUM = zlib.crc32(Path(__file__).with_name("topk.py").read_bytes())
+
 
 def kernel(function: Function) -> Function:
-    """Compiles a loop over arrays. It may call only kernels of its own file: the cache watches no other."""
+    """Compiles a loop over arrays. It may call only the kernels of its own file and those of `backlist.topk`."""
+    # numba's cache watches only the kernel's own file. The name is part of its key, so a change to topk.py counts too.
+    function.__qualname__ += f"_{_TOPK_CHECKSUM:x}"
     # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
     compiled = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
     with suppress(RuntimeError):  # A read-only file system: compile at each start.
@@ -101,18 +107,31 @@ class Ragged:
         """Without repeats. Of equal values in a row, the last stays."""
         return self.where(last_of_equals(self.values, self.offsets))
 
+    def found_in(self, others: "Ragged") -> Mask:
+        """Flags each value that the same row of `others` has too."""
+        width = max(self.values.max(initial=0), others.values.max(initial=0)) + 2  # With room for -1.
+        return np.isin(self.row_of_value * width + self.values, others.row_of_value * width + others.values)
+
     def where(self, keep: Mask) -> "Ragged":
         """The same rows, with only the values to keep."""
         return Ragged(self.values[keep], offsets_of(keep)[self.offsets])
 
 
-@kernel
 def last_of_equals(values: Ints, offsets: Ints) -> Mask:
-    """Flags each value that does not come again in its row. Values are not negative."""
-    flags = np.empty(len(values), np.bool_)
-    latest_row = np.full(values.max() + 1 if len(values) else 0, -1, np.int32)
+    """Flags each value that does not come again in its row."""
+    flags: Mask = later_repeats(values, offsets) == 0
+    return flags
+
+
+@kernel
+def later_repeats(values: Array, offsets: Ints) -> Array:
+    """How often each value comes again later in its row. Values are not negative."""
+    repeats = np.empty(len(values), np.int32)
+    counts = np.zeros(values.max() + 1 if len(values) else 0, np.int32)
     for row in range(len(offsets) - 1):
         for position in range(offsets[row + 1] - 1, offsets[row] - 1, -1):
-            flags[position] = latest_row[values[position]] != row
-            latest_row[values[position]] = row
-    return flags
+            repeats[position] = counts[values[position]]
+            counts[values[position]] += 1
+        for position in range(offsets[row], offsets[row + 1]):
+            counts[values[position]] = 0
+    return repeats

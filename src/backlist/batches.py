@@ -80,13 +80,15 @@ class Queries:
     embeddings: Embeddings
     seen: Ragged
     last: Ints
+    disliked: Ragged  # Never listed, whatever `exclude_seen` says.
     profiles: Floats  # The mean and the spread of each subject's taste for rare items.
 
     def __len__(self) -> int:
         return len(self.last)
 
     def take(self, rows: Array) -> "Queries":
-        return Queries(self.embeddings.take(rows), self.seen.take(rows), self.last[rows], self.profiles[rows])
+        seen, disliked = self.seen.take(rows), self.disliked.take(rows)
+        return Queries(self.embeddings.take(rows), seen, self.last[rows], disliked, self.profiles[rows])
 
 
 def last_of(rows: Ragged) -> Ints:

@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from backlist.arrays import Array, Ints, Mask
 from backlist.batches import UNKNOWN
 from backlist.errors import BundleError
 from backlist.manifest import FORMAT_VERSION, Manifest
+from backlist.migrations import from_format_1
 from backlist.novelty import tail_mask
 
 MANIFEST_FILE = "manifest.json"
@@ -78,23 +78,24 @@ def pack(bundle: Bundle) -> tuple[str, dict[str, bytes]]:
         np.save(buffer, np.ascontiguousarray(array), allow_pickle=False)
         files[f"{name}.npy"] = buffer.getvalue()
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    manifest = bundle.manifest.model_copy(update={"checksums": checksums})
+    manifest = bundle.manifest.model_copy(update={"format_version": FORMAT_VERSION, "checksums": checksums})
     files[MANIFEST_FILE] = manifest.model_dump_json(indent=1).encode()
     return f"{manifest.created_at:%Y%m%d-%H%M%S}-{_seal(files[MANIFEST_FILE])}", files
 
 
 def parse_manifest(content: bytes, model: str, version: str) -> Manifest:
     try:
-        format_version = json.loads(content)["format_version"]
-        if format_version != FORMAT_VERSION:
+        fields = json.loads(content)
+        if (format_version := fields["format_version"]) > FORMAT_VERSION:
             raise BundleError(
                 f"{model}/{version} has bundle format {format_version}, "
-                f"and this Backlist reads format {FORMAT_VERSION}: upgrade it"
+                f"and this Backlist reads formats up to {FORMAT_VERSION}: upgrade it"
             )
         if not version.endswith(_seal(content)):
             raise BundleError(f"{model}/{version}: {MANIFEST_FILE} was altered")
-        return Manifest.model_validate_json(content)
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
+        # A later release may add a field that this one can do without.
+        return Manifest.model_validate(from_format_1(fields) if format_version == 1 else fields, extra="ignore")
+    except (ValueError, KeyError, TypeError) as error:
         raise BundleError(f"{model}/{version}: {MANIFEST_FILE} is damaged") from error
 
 

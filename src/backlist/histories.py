@@ -1,11 +1,10 @@
 """Subjects' histories, and sums over them. Training and serving share this."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from backlist.arrays import Array, Floats, Ints, Ragged, kernel, last_of_equals, spans
 from backlist.batches import Subjects
+from backlist.bundle import Bundle
 
 # Fading goes by position, not by date: many users give all their ratings on one day.
 HALF_LIFE_ITEMS = 10
@@ -14,11 +13,16 @@ HALF_LIFE_ITEMS = 10
 class Histories:
     """What subjects have chosen: a trained user's distinct items, oldest first, then their fresh events."""
 
-    def __init__(self, arrays: Mapping[str, Array]) -> None:
+    def __init__(self, bundle: Bundle) -> None:
+        arrays, self._dislikes_below = bundle.arrays, bundle.manifest.dislikes_below
         self._items, self._ratings = arrays.get("seen_items"), arrays.get("seen_ratings")
         offsets = arrays.get("seen_offsets", np.zeros(1, np.int64))
         # An empty row at the end, which is where UNKNOWN points.
         self._starts, self._stops = np.append(offsets[:-1], 0), np.append(offsets[1:], 0)
+        self._disliked = None
+        if "disliked_items" in arrays:
+            offsets = arrays["disliked_offsets"]
+            self._disliked = Ragged(arrays["disliked_items"], np.append(offsets, offsets[-1]))
 
     def trained_lengths(self, users: Ints) -> Ints:
         lengths: Ints = self._stops[users] - self._starts[users]
@@ -33,6 +37,15 @@ class Histories:
             self._items, self._starts, self._stops, subjects.users, fresh.values, fresh.offsets, subjects.last
         )
         return Ragged(items, offsets), last
+
+    def disliked(self, subjects: Subjects) -> Ragged:
+        """The items that each subject has turned down, in training or by a fresh rating."""
+        trained = self._disliked
+        items = Ragged.empty(len(subjects)) if trained is None else trained.take(subjects.users % len(trained))
+        if subjects.ratings is None:
+            return items
+        fresh, ratings = distinct_with_ratings(subjects.items, subjects.ratings)
+        return items.beside(fresh.where(ratings < self._dislikes_below))
 
     def rated(self, subjects: Subjects) -> tuple[Ragged, Floats]:
         """Each subject's distinct items, with their latest ratings."""

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Scoring = Literal["novelty", "personalized", "long_tail"]
 Mode = Literal["accurate", "balanced", "novel"]
@@ -13,6 +13,10 @@ ExcludeSeen = Literal["none", "last", "all"]
 
 SCORINGS: tuple[Scoring, ...] = get_args(Scoring)
 MODES: tuple[Mode, ...] = get_args(Mode)
+EXCLUDE_SEEN: tuple[ExcludeSeen, ...] = get_args(ExcludeSeen)
+
+# Each mode's x: by scoring, by `exclude_seen`, by list length and by pool.
+ModeXs = dict[Scoring, dict[ExcludeSeen, dict[int, dict[int, dict[Mode, float]]]]]
 
 
 class Record(BaseModel):
@@ -62,6 +66,8 @@ class Manifest(Record):
     method: str
     settings: dict[str, Any]
     data: DataSummary
+    latest_event_time: float | None = None  # In seconds since 1970.
+    dislikes_below: float = 0.0  # A rating under this is a dislike.
     encoder: str  # The kind of encoder that reads this bundle.
     encoder_options: dict[str, Any]
     state_width: int = 0
@@ -69,7 +75,8 @@ class Manifest(Record):
     live_items: int  # The first rows of the catalogue. The others are retired, and count only in histories.
     ranking: Ranking
     index: IndexPlan
-    calibration: dict[Scoring, dict[int, dict[Mode, DialStop]]] = {}  # By list length.
+    calibration: dict[Scoring, dict[int, dict[Mode, DialStop]]] = {}  # By list length, at the model's defaults.
+    mode_xs: ModeXs = {}
     metrics: dict[str, Any] = {}
     metrics_measured: Literal["on validation data, before catch-up"] = "on validation data, before catch-up"
     checksums: dict[str, str] = {}

@@ -7,6 +7,9 @@ from backlist.errors import InputError
 from backlist.v1 import ranker_pb2
 from backlist.v1 import types_pb2 as pb
 
+# For each attribute: a value, several values, or the fields of a `Condition`, as in {"at_most": 20}.
+Where = Mapping[str, str | Iterable[str] | Mapping[str, Any]] | Iterable[pb.Condition]
+
 
 class SubjectFields(TypedDict, total=False):
     session: Iterable[str]
@@ -25,7 +28,7 @@ class ListFields(TypedDict, total=False):
     order_by_relevance: bool
     exclude: Iterable[str]
     allow: Iterable[str]
-    where: Mapping[str, str | Iterable[str]] | Iterable[pb.Condition]
+    where: Where
     exclude_seen: Literal["none", "last", "all"]
 
 
@@ -86,10 +89,24 @@ def message_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def _conditions(where: Mapping[str, str | Iterable[str]] | Iterable[pb.Condition]) -> list[pb.Condition]:
+def _conditions(where: Where) -> list[pb.Condition]:
     if not isinstance(where, Mapping):
         return list(where)
-    return [
-        pb.Condition(attribute=attribute, any_of=[values] if isinstance(values, str) else values)
-        for attribute, values in where.items()
-    ]
+    return [_condition(attribute, wanted) for attribute, wanted in where.items()]
+
+
+def _condition(attribute: str, wanted: Any) -> pb.Condition:
+    tests = dict(wanted) if isinstance(wanted, Mapping) else {"any_of": wanted}
+    try:
+        for name in tests.keys() & {"any_of", "none_of"}:
+            tests[name] = [tests[name]] if isinstance(tests[name], str) else list(tests[name])
+        condition = pb.Condition(attribute=attribute, **tests)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"where[{attribute!r}] takes a text as it stands in the item file, a list of them, "
+            "or a dict with any_of, none_of, at_least or at_most"
+        ) from error
+    if not tests or tests.get("any_of") == []:
+        # On the wire an empty list means "no restriction", the opposite of what was asked.
+        raise InputError(f"where[{attribute!r}] is empty, so no item could be listed")
+    return condition

@@ -14,6 +14,8 @@ def pack_queries(queries: Queries, unknown: UnknownIds) -> EncodePackedResponse:
     embeddings, seen, boosted = queries.embeddings, queries.seen, queries.embeddings.boosted
     counts = [seen.lengths, boosted.lengths, np.array(list(map(len, unknown)))]
     integers = [embeddings.sources, *counts, queries.last, seen.values, boosted.values]
+    if len(queries.disliked.values):
+        integers += [queries.disliked.lengths, queries.disliked.values]
     floats = [embeddings.vectors, embeddings.state, queries.profiles, embeddings.boosts]
     return EncodePackedResponse(
         integers=np.concatenate(integers, dtype="<i4", casting="unsafe").tobytes(),
@@ -29,10 +31,10 @@ def unpack_queries(bundle: Bundle, packed: EncodePackedResponse, count: int) -> 
         header, items = integers[: 5 * count].reshape(5, count), integers[5 * count :]
         sources, last = header[0], header[4]
         seen_offsets, boosted_offsets, unknown_offsets = map(offsets_of, header[1:4])
-        seen, boosted = (
-            Ragged(items[: seen_offsets[-1]], seen_offsets),
-            Ragged(items[seen_offsets[-1] :], boosted_offsets),
-        )
+        boosted_end = seen_offsets[-1] + boosted_offsets[-1]
+        seen = Ragged(items[: seen_offsets[-1]], seen_offsets)
+        boosted, rest = Ragged(items[seen_offsets[-1] : boosted_end], boosted_offsets), items[boosted_end:]
+        disliked = Ragged(rest[count:], offsets_of(rest[:count])) if len(rest) else Ragged.empty(count)
         tables = []
         for width in (bundle.arrays["item_vectors"].shape[1], bundle.manifest.state_width, 2):
             tables.append(floats[: count * width].reshape(count, width))
@@ -41,6 +43,7 @@ def unpack_queries(bundle: Bundle, packed: EncodePackedResponse, count: int) -> 
         if not (
             len(floats) == len(boosted.values) == boosted_offsets[-1]
             and len(seen.values) == seen_offsets[-1]
+            and (len(disliked), len(disliked.values)) == (count, disliked.offsets[-1])
             and Source.MODEL <= sources.min() <= sources.max() <= Source.FALLBACK
             and min(header[1:4].min(), items.min(initial=0), last.min() - UNKNOWN) >= 0
             and integers[4 * count :].max() < len(bundle.item_ids)
@@ -50,4 +53,4 @@ def unpack_queries(bundle: Bundle, packed: EncodePackedResponse, count: int) -> 
         raise UnavailableError(f"the encoder's answer does not fit {bundle.model}/{bundle.version}") from error
     (vectors, state, profiles), ids, bounds = tables, packed.unknown_item_ids[:], unknown_offsets.tolist()
     unknown = [ids[bounds[row] : bounds[row + 1]] for row in range(count)]
-    return Queries(Embeddings(vectors, sources, boosted, floats, state), seen, last, profiles), unknown
+    return Queries(Embeddings(vectors, sources, boosted, floats, state), seen, last, disliked, profiles), unknown

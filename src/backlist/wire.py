@@ -86,6 +86,7 @@ def write_queries(bundle: Bundle, queries: Queries, unknown: UnknownIds, message
         message.model_version = bundle.version
         message.novelty_profile.mean, message.novelty_profile.spread = queries.profiles[row].tolist()
         message.seen_item_ids.extend([ids[item] for item in queries.seen[row].tolist()])
+        message.disliked_item_ids.extend([ids[item] for item in queries.disliked[row].tolist()])
         message.unknown_item_ids.extend(unknown[row])
         message.source = cast(pb.Source.ValueType, int(embeddings.sources[row]))
         message.rescorer_state = embeddings.state[row].tobytes()
@@ -99,6 +100,7 @@ def read_queries(bundle: Bundle, messages: Sequence[pb.Query]) -> tuple[Queries,
     for message in messages:
         _check_shape(bundle, message)
     seen = [[row for row in map(rows.get, message.seen_item_ids[:]) if row is not None] for message in messages]
+    disliked = [[rows[item_id] for item_id in message.disliked_item_ids if item_id in rows] for message in messages]
     last = [
         items[-1] if items and not message.last_item_unknown else UNKNOWN
         for items, message in zip(seen, messages, strict=True)
@@ -129,7 +131,7 @@ def read_queries(bundle: Bundle, messages: Sequence[pb.Query]) -> tuple[Queries,
         raise InputError("the query holds NaN, infinity or a number too large to be an encoder's")
     if profiles[:, 1].min() <= 0:
         raise InputError("a novelty profile's spread must be above 0")
-    queries = Queries(embeddings, Ragged.of(seen), np.array(last, np.int64), profiles)
+    queries = Queries(embeddings, Ragged.of(seen), np.array(last, np.int64), Ragged.of(disliked), profiles)
     return queries, [message.unknown_item_ids[:] for message in messages]
 
 

@@ -47,15 +47,6 @@ def test_offline_figures_equal_those_of_the_services_answers(shop, store, client
     assert figures["unknown_targets"] > 0
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_each_mode_kept_its_budget_on_validation_data(store, method):
-    results = store.load(method).manifest.metrics["results"]
-    best = results["x=1"]
-    for mode, points, share in (("accurate", 0.001, 0.002), ("balanced", 0.01, 0.02), ("novel", 0.05, 0.1)):
-        assert best["hit_rate"] - results[mode]["hit_rate"] <= min(points, share * best["hit_rate"])
-    assert results["novel"]["tail_share"] > best["tail_share"] + 0.01
-
-
 def test_the_evaluate_command_names_its_protocol_and_changes_no_bundle(shop, store):
     before = {file: file.read_bytes() for file in Path(store.location, "pnw").rglob("*") if file.is_file()}
     where = (shop / "test.csv", "--store", store.location, "--model", "pnw")

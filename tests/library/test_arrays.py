@@ -10,6 +10,7 @@ from backlist import novelty
 from backlist.arrays import Ragged
 from backlist.graphs import REPEAT_LEVELS, build_graphs
 from backlist.histories import distinct_with_ratings, history_weights
+from backlist.topk import push, sort_heap
 
 rows = st.lists(st.lists(st.integers(0, 6), max_size=8), min_size=1, max_size=6)
 sessions = st.lists(st.lists(st.integers(0, 5), min_size=1, max_size=15), min_size=1, max_size=6)
@@ -82,3 +83,12 @@ def test_a_repeat_without_a_rating_keeps_the_earlier_one():
     )
     assert as_lists(histories) == [[1, 2], [1]]
     np.testing.assert_array_equal(ratings, [5, 3, np.nan])
+
+
+@given(st.lists(st.integers(-3, 3)), st.integers(1, 12), st.randoms())
+def test_the_heap_keeps_the_best_in_order_whatever_their_arrival(values, count, random):
+    items, scores, size = np.zeros(count, np.int64), np.zeros(count, np.float32), 0
+    for item in random.sample(range(len(values)), len(values)):
+        size = push(items, scores, size, item, np.float32(values[item]))
+    sort_heap(items, scores, size)
+    assert items[:size].tolist() == sorted(range(len(values)), key=lambda item: -values[item])[:count]

@@ -53,8 +53,9 @@ def test_written_items_equal_protobufs_own(model, ids, rated, number):
         lambda packed: packed.Clear(),
     ],
 )
-def test_packed_queries_arrive_whole_or_are_refused(model, damage):
-    subjects = [Subject(session=[*SESSION, "?"]), Subject(), Subject(session=["!", "B0060"])]
+@pytest.mark.parametrize("dislikes", [[], [{"item_id": "B0120", "rating": -1}]])
+def test_packed_queries_arrive_whole_or_are_refused(model, damage, dislikes):
+    subjects = [Subject(session=[*SESSION, "?"]), Subject(), Subject(session=["!", "B0060"], history=dislikes)]
     queries, unknown = model.encoder.encode_messages(subjects)
     packed = pack_queries(queries, unknown)
     assert repr(unpack_queries(model.ranker.bundle, packed, 3)) == repr((queries, [["?"], [], ["!"]]))

@@ -52,16 +52,45 @@ def test_lists_equal_a_slow_reference(local, scoring, x, count, method):
     ]
 
 
-def test_a_mode_takes_the_x_of_the_nearest_list_length(local, store):
+def test_a_mode_takes_the_more_cautious_x_of_the_lengths_around_it(local, store):
     calibration = store.load("srgnn").manifest.calibration
     for scoring in SCORINGS:
-        for count, length in ((1, 5), (9, 10), (100, 20)):
+        for count, lengths in ((5, [5]), (9, [5, 10]), (20, [20])):
             xs = [
                 local.recommend("srgnn", session=SESSION, mode=mode, scoring=scoring, count=count).x for mode in MODES
             ]
-            assert xs == [calibration[scoring][length][mode].x for mode in MODES] == sorted(xs, reverse=True)
+            assert xs == [max(calibration[scoring][length][mode].x for length in lengths) for mode in MODES]
+            assert xs == sorted(xs, reverse=True)
     assert local.recommend("srgnn", session=SESSION).x == calibration["long_tail"][20]["balanced"].x
     assert local.recommend("srgnn", session=SESSION, x=0).x == 0
+
+
+@pytest.mark.parametrize(
+    ("where", "query"),
+    [
+        ({"price": {"at_most": 2}}, "price <= 2"),
+        ({"price": {"at_least": 98}, "shelf": {"none_of": "Travel"}}, "price >= 98 and shelf != 'Travel'"),
+        ({"topic": {"any_of": ("Pies", "Peru")}, "shelf": {"none_of": []}}, "topic in ('Pies', 'Peru')"),
+    ],
+)
+def test_where_takes_bounds_and_exclusions(local, catalogue, where, query):
+    assert set(ids(local.recommend("pnw", where=where, count=1000))) == set(catalogue.query(query).index) != set()
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ({"shelf": []}, "is empty"),
+        ({"shelf": {}}, "is empty"),
+        ({"shelf": {"any_of": iter([])}}, "is empty"),
+        ({"price": {"under": 2}}, "at_least or at_most"),
+        ({"price": 2}, "takes a text"),
+        ({"shelf": {"at_most": 2}}, "holds no numbers"),
+    ],
+)
+def test_a_where_that_cannot_mean_what_it_says_is_refused(local, where, message):
+    with pytest.raises(InputError, match=message):
+        local.recommend("pnw", where=where)
 
 
 @pytest.fixture(scope="module")
@@ -171,3 +200,19 @@ def test_long_histories_in_a_batch_change_no_pool():
     index = Index(*indexing.build_index(vectors, len(vectors), queries, hidden, 1.0))
     pools = Retriever(index, vectors, np.ones(len(vectors), np.float32)).retrieve(queries, hidden, None, 10)
     assert pools.items.tolist() == [row[length:][:10].tolist() for row, length in zip(order, lengths, strict=True)]
+
+
+@pytest.mark.parametrize("factory", ["Pad16,PQ8x4fs", "Pad16,IVF32,PQ8x4fs"])
+@pytest.mark.parametrize("filtered", [False, True])
+def test_a_pool_from_a_coarse_index_is_the_same_alone_and_in_a_batch(factory, filtered):
+    random = np.random.default_rng(0)
+    vectors = random.normal(size=(3000, 16)).astype(np.float32)
+    coded = faiss.index_factory(16, factory, faiss.METRIC_INNER_PRODUCT)
+    coded.train(vectors)
+    coded.add(vectors)
+    index = Index(bytes(faiss.serialize_index(coded)), IndexPlan(factory="", probes=4 if "IVF" in factory else None))
+    retriever, queries = Retriever(index, vectors, np.ones(3000, np.float32)), queries_for(vectors[:300])
+    hidden = Ragged.of([random.permutation(3000)[: int(length)] for length in random.lognormal(3, 1.3, 300)])
+    eligible = random.random(3000) < 0.4 if filtered else None
+    alone = [retriever.retrieve(queries.take(row), hidden.take(row), eligible, 30) for row in np.arange(300)[:, None]]
+    assert retriever.retrieve(queries, hidden, eligible, 30).items.tolist() == [one.items[0].tolist() for one in alone]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from backlist import novelty
@@ -38,7 +39,7 @@ class Encoder:
             )
         self.bundle = bundle
         self._embedder = EMBEDDERS[manifest.encoder](bundle)
-        self._histories = Histories(bundle.arrays)
+        self._histories = Histories(bundle)
         self._rarities = bundle.arrays["item_rarities"]
         self._prior = (manifest.ranking.population_mean, manifest.ranking.population_spread, novelty.PRIOR_ITEMS)
         self.encode_messages(
@@ -48,7 +49,15 @@ class Encoder:
     def encode(self, subjects: Subjects) -> Queries:
         seen, last = self._histories.seen(subjects)
         profiles = novelty.profiles(seen.values, seen.offsets, self._rarities, *self._prior)
-        return Queries(self._embedder.embed(subjects), seen, last, profiles)
+        disliked = self._histories.disliked(subjects)
+        return Queries(self._embedder.embed(self._evidence(subjects)), seen, last, disliked, profiles)
+
+    def _evidence(self, subjects: Subjects) -> Subjects:
+        """A model without ratings takes every event for interest, so it is not shown the dislikes."""
+        if subjects.ratings is None or "item_rating_vectors" in self.bundle.arrays:
+            return subjects
+        items = subjects.items.where(~(subjects.ratings < self.bundle.manifest.dislikes_below))
+        return replace(subjects, items=items, ratings=None)
 
     def encode_messages(self, messages: Sequence[pb.Subject], deadline: float = math.inf) -> tuple[Queries, UnknownIds]:
         subjects, unknown = read_subjects(self.bundle, messages)

@@ -25,35 +25,42 @@ class RatingsEncoder(UserEncoder):
         histories, ratings = self._histories.rated(subjects)
         known = histories.lengths > 0
         parts: dict[str, Array] = {}
+        liking = self._liking(ratings)
         if "cluster_size_logs" in self._arrays:
-            parts["clusters"], described = self._memberships(subjects, histories)
+            parts["clusters"], described = self._memberships(subjects, histories, liking.clip(0))
             known |= described
         parts["rating"], state = self._rating_factors(histories, ratings, parts.get("clusters"))
         if "exposure" in self._options["query"]:
-            parts["exposure"] = self._exposure(histories)
+            parts["exposure"] = self._exposure(histories, liking)
             if "clusters" in parts:
                 parts["exposure"] *= (histories.lengths / (histories.lengths + _EXPOSURE_PRIOR_ITEMS))[:, np.newaxis]
         return np.hstack([parts[name] for name in self._options["query"]]), state, known
 
-    def _exposure(self, histories: Ragged) -> Floats:
+    def _liking(self, ratings: Floats) -> Floats:
+        """How much each rated item draws the user toward its neighbours: 1, or less for a low rating."""
+        if (curve := self._options.get("liking_curve")) is None:
+            return np.ones(len(ratings), np.float32)
+        return np.where(np.isnan(ratings), 1, np.interp(ratings, *curve)).astype(np.float32)
+
+    def _exposure(self, histories: Ragged, liking: Floats) -> Floats:
         """From the last part of the items' own vectors, which saves a second table as large."""
         arrays, scales = self._arrays, self._arrays["history_scales"]
         weights = history_weights(histories.offsets, self._options["recency"])
-        weights *= arrays["item_history_scales"].take(histories.values)
+        weights *= liking * arrays["item_history_scales"].take(histories.values)
         sums = weighted_sums(histories.values, histories.offsets, weights, arrays["item_vectors"])
         exposure: Floats = sums[:, -len(scales) :] * scales
         return exposure
 
-    def _memberships(self, subjects: Subjects, histories: Ragged) -> tuple[Floats, Mask]:
+    def _memberships(self, subjects: Subjects, histories: Ragged, liking: Floats) -> tuple[Floats, Mask]:
         """By naive Bayes over attributes and items. Also says which subjects gave an attribute that the model knows."""
-        arrays, ones = self._arrays, np.ones(len(histories.values), np.float32)
+        arrays = self._arrays
         logs = arrays["user_cluster_logs"][subjects.users] * (subjects.users != UNKNOWN)[:, np.newaxis]
         described = np.zeros(len(subjects), bool)
         for row, attributes in enumerate(subjects.attributes or []):
             if columns := [column for pair in attributes.items() if (column := self._coder.column(*pair)) is not None]:
                 logs[row], described[row] = arrays["attribute_cluster_logs"][columns].sum(0), True
         logs += arrays["cluster_size_logs"] + weighted_sums(
-            histories.values, histories.offsets, ones, arrays["item_cluster_logs"]
+            histories.values, histories.offsets, liking, arrays["item_cluster_logs"]
         )
         shares = np.exp(logs - logs.max(1, keepdims=True))
         return shares / shares.sum(1, keepdims=True), described

@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from backlist.arrays import Floats, Mask, Ragged
-from backlist.batches import UNKNOWN, Embeddings, Source, Subjects
+from backlist.batches import Embeddings, Source, Subjects
 from backlist.bundle import Bundle
 from backlist.histories import Histories
 
 
 class UserEncoder(ABC):
     def __init__(self, bundle: Bundle) -> None:
-        self._histories = Histories(bundle.arrays)
+        self._histories = Histories(bundle)
         self._vectors, self._states = bundle.arrays.get("user_vectors"), bundle.arrays.get("user_states")
         self._shape = (bundle.arrays["item_vectors"].shape[1], bundle.manifest.state_width)
 
@@ -29,7 +29,7 @@ class UserEncoder(ABC):
             state = np.empty((count, 0), np.float32) if self._states is None else self._states.take(users, axis=0)
             sources, boosts = np.full(count, Source.MODEL.value), np.empty(0, np.float32)
             embeddings = Embeddings(self._vectors.take(users, axis=0), sources, Ragged.empty(count), boosts, state)
-            trained = (users != UNKNOWN) & (subjects.items.lengths == 0)
+            trained = (self._histories.trained_lengths(users) > 0) & (subjects.items.lengths == 0)
         if not trained.all():
             rows = np.flatnonzero(~trained)
             vectors, states, known = self.fold_in(subjects if len(rows) == len(subjects) else subjects.take(rows))

@@ -13,12 +13,11 @@ from backlist.manifest import ExcludeSeen
 from backlist.v1 import types_pb2 as pb
 
 
-def seen_to_hide(seen: Ragged, last: Ints, exclude_seen: ExcludeSeen) -> Ragged:
-    if exclude_seen == "all":
-        return seen
+def items_to_hide(seen: Ragged, last: Ints, disliked: Ragged, exclude_seen: ExcludeSeen) -> Ragged:
+    """Each subject's own items that its list may not hold."""
     if exclude_seen == "none":
-        return Ragged.empty(len(last))
-    return Ragged.of_known(last)
+        return disliked
+    return (seen if exclude_seen == "all" else Ragged.of_known(last)).beside(disliked)
 
 
 class _Attribute:
@@ -26,6 +25,7 @@ class _Attribute:
         self._rows = {value: row for row, value in enumerate(items_by_value)}
         self._items = Ragged.of(list(items_by_value.values()))
         self._numbers = np.array([as_number(value) for value in items_by_value])
+        self.has_numbers = not np.isnan(self._numbers).all()
 
     def items_with(self, values: Iterable[str]) -> Ints:
         return self._items_of(np.array([self._rows[value] for value in values if value in self._rows], np.int64))
@@ -61,6 +61,8 @@ class ItemFilter:
                 raise InputError(f"the model has no item attribute {quoted(condition.attribute)}; it has: {known}")
             if np.isnan([condition.at_least, condition.at_most]).any():
                 raise InputError("a condition's bound cannot be NaN")
+            if _is_bounded(condition) and not self._attributes[condition.attribute].has_numbers:
+                raise InputError(f"the attribute {quoted(condition.attribute)} holds no numbers, so it takes no bound")
 
     def eligible(self, message: pb.Filter) -> Mask | None:
         """A flag for each live item, or None if all may be listed."""
@@ -75,7 +77,7 @@ class ItemFilter:
             mask[attribute.items_with(condition.none_of)] = False
             if condition.any_of:
                 _keep_only(mask, attribute.items_with(condition.any_of))
-            if condition.HasField("at_least") or condition.HasField("at_most"):
+            if _is_bounded(condition):
                 low = condition.at_least if condition.HasField("at_least") else -np.inf
                 high = condition.at_most if condition.HasField("at_most") else np.inf
                 _keep_only(mask, attribute.items_between(low, high))
@@ -84,6 +86,10 @@ class ItemFilter:
 
     def _rows(self, ids: Iterable[str]) -> list[int]:
         return [row for row in map(self._bundle.item_rows.get, ids) if row is not None]
+
+
+def _is_bounded(condition: pb.Condition) -> bool:
+    return condition.HasField("at_least") or condition.HasField("at_most")
 
 
 def _keep_only(mask: Mask, items: Ints) -> None:

@@ -1,7 +1,8 @@
 """A request's choices, checked and completed with the model's defaults."""
 
 import math
-from collections.abc import Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from backlist import limits
@@ -35,11 +36,26 @@ def default_pool(manifest: Manifest, count: int) -> int:
     return max(manifest.ranking.pool, math.ceil(1.5 * count))
 
 
-def calibrated_x(manifest: Manifest, scoring: Scoring, mode: Mode, count: int) -> float:
-    """From the nearest calibrated list length."""
-    by_length = manifest.calibration[scoring]
-    nearest = by_length.get(count) or by_length[min(by_length, key=lambda length: abs(length - count))]
-    return nearest[mode].x
+def mode_setting(
+    manifest: Manifest, mode: Mode, scoring: Scoring, exclude_seen: ExcludeSeen, count: int, pool: int
+) -> tuple[float, int]:
+    """The x that keeps a mode's budget for this request, and how much of the pool it may choose from.
+
+    Between calibrated lengths and pools, the most cautious x around them applies. Nothing is known beyond them, so
+    the pool is cut: to the largest calibrated one, or for a very long list to the list itself, which loses no hit.
+    """
+    by_count = manifest.mode_xs[scoring][exclude_seen]
+    if pool in by_count.get(count, ()):
+        return by_count[count][pool][mode], pool
+    counts = _around(by_count, count)
+    pool = count if count > counts[-1] else min(pool, max(by_count[counts[-1]]))
+    return max(by_count[one][other][mode] for one in counts for other in _around(by_count[one], pool)), pool
+
+
+def _around(steps: Iterable[int], value: int) -> list[int]:
+    """The nearest step on each side, or the value itself if it is one."""
+    ordered = sorted(steps)
+    return ordered[max(bisect_right(ordered, value) - 1, 0) : bisect_left(ordered, value) + 1]
 
 
 def read_options(manifest: Manifest, count: int, novelty: pb.Novelty, filter_: pb.Filter) -> Options:
@@ -50,11 +66,12 @@ def read_options(manifest: Manifest, count: int, novelty: pb.Novelty, filter_: p
     if not count <= pool <= limits.MAX_POOL:
         raise InputError(f"pool must be from count ({count}) to {limits.MAX_POOL:,}, not {pool}")
     scoring = _choice("scoring", novelty.scoring, _SCORINGS, manifest.ranking.scoring)
+    exclude_seen = _choice("exclude_seen", filter_.exclude_seen, _EXCLUDE_SEEN, manifest.ranking.exclude_seen)
     if not novelty.HasField("x"):
-        x = calibrated_x(manifest, scoring, _choice("mode", novelty.mode, _MODES, "balanced"), count)
+        mode = _choice("mode", novelty.mode, _MODES, "balanced")
+        x, pool = mode_setting(manifest, mode, scoring, exclude_seen, count, pool)
     elif not -1 <= (x := novelty.x) <= 1:
         raise InputError(f"x must be from -1 to 1, not {x}")
-    exclude_seen = _choice("exclude_seen", filter_.exclude_seen, _EXCLUDE_SEEN, manifest.ranking.exclude_seen)
     return Options(count, pool, x, scoring, exclude_seen, novelty.order_by_relevance)
 
 

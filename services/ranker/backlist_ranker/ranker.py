@@ -10,7 +10,7 @@ from backlist.batches import UNKNOWN, Embeddings, Queries, Source, Subjects
 from backlist.bundle import INDEX_FILE, Bundle
 from backlist.histories import Histories
 from backlist.manifest import ExcludeSeen
-from backlist_ranker.filters import ItemFilter, seen_to_hide
+from backlist_ranker.filters import ItemFilter, items_to_hide
 from backlist_ranker.index import GpuIndex, Index
 from backlist_ranker.options import Options
 from backlist_ranker.ratings import Rater
@@ -45,7 +45,7 @@ class Ranker:
         self.rater = Rater(bundle) if "item_rating_vectors" in bundle.arrays else None
         self._scorer = Scorer(bundle)
         self._rescorer = Rescorer(bundle) if bundle.manifest.rescore_depth else None
-        self._histories = Histories(bundle.arrays)
+        self._histories = Histories(bundle)
         stored, vectors = (bundle.blobs[INDEX_FILE], bundle.manifest.index), bundle.arrays["item_vectors"]
         index = Index(*stored) if gpu is None else GpuIndex(*stored, vectors, gpu)
         self.retriever = Retriever(index, vectors, bundle.arrays["item_recent_popularity"])
@@ -57,7 +57,10 @@ class Ranker:
         return lists
 
     def pools(self, queries: Queries, size: int, exclude_seen: ExcludeSeen, eligible: Mask | None = None) -> Pools:
-        embeddings, hidden = queries.embeddings, seen_to_hide(queries.seen, queries.last, exclude_seen)
+        embeddings, hidden = (
+            queries.embeddings,
+            items_to_hide(queries.seen, queries.last, queries.disliked, exclude_seen),
+        )
         if embeddings.sources.max() != _FALLBACK:
             if self._rescorer is None:
                 return self.retriever.retrieve(embeddings, hidden, eligible, size)
@@ -105,7 +108,8 @@ class Ranker:
         manifest = self.bundle.manifest
         embeddings = Embeddings.blank(len(subjects), self.bundle.arrays["item_vectors"].shape[1], manifest.state_width)
         profile = np.array([manifest.ranking.population_mean, manifest.ranking.population_spread], np.float32)
-        return Queries(embeddings, *self._histories.seen(subjects), np.tile(profile, (len(subjects), 1)))
+        (seen, last), disliked = self._histories.seen(subjects), self._histories.disliked(subjects)
+        return Queries(embeddings, seen, last, disliked, np.tile(profile, (len(subjects), 1)))
 
     def _score(self, queries: Queries, pools: Pools, options: Options) -> Lists:
         terms = self._scorer.terms(pools, queries.profiles, options.scoring)

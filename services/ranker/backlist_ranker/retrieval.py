@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from backlist.arrays import Array, Floats, Ints, Mask, Ragged, kernel
 from backlist.batches import Embeddings
+from backlist.topk import push, sort_heap
 from backlist_ranker.index import Index
 
 # A filter that passes one item in n needs about n times the candidates; this is the margin on that.
 _FILTER_MARGIN = 2
-# Queries share a search if the numbers of candidates that they need are within this factor.
-_DEPTH_STEP = 1.4
+# A search's depth is rounded up to a step of this geometric ladder, so that most queries of a batch share one.
+_FIRST_STEP, _DEPTH_STEP = 1.2, 1.4
 
 
 @dataclass(slots=True)
@@ -22,6 +24,10 @@ class Pools:
     items: Ints
     logits: Floats
     sizes: Ints
+
+    @classmethod
+    def empty(cls, rows: int, size: int) -> "Pools":
+        return cls(np.zeros((rows, size), np.int64), np.zeros((rows, size), np.float32), np.zeros(rows, np.int64))
 
     def replace(self, rows: Array, others: "Pools") -> None:
         self.items[rows], self.logits[rows], self.sizes[rows] = others.items, others.logits, others.sizes
@@ -41,23 +47,35 @@ class Retriever:
         self._popular = np.argsort(-self._popular_logits[: self._live].T, kind="stable")
 
     def retrieve(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int) -> Pools:
-        """Through the index where that gives a full pool, and by exact search where it does not."""
+        """Through the index where that gives a full pool, and by exact search where it does not.
+
+        How deep a query searches depends on that query alone, so its pool is the same in any batch.
+        """
         wanted = math.ceil(size * self._index.oversample)
         choices = self._live if eligible is None else int(np.count_nonzero(eligible))
         fetched = wanted if eligible is None else math.ceil(_FILTER_MARGIN * wanted * self._live / max(choices, 1))
         # A very long history is rarely all near the top, and gets exact search if it is.
-        counts = fetched + np.minimum(hidden.lengths + queries.boosted.lengths, max(256, self._live // 64))
-        if 4 * (most := int(counts.max())) >= choices:
-            return self.exact(queries, hidden, eligible, size)
-        if most < _DEPTH_STEP * fetched or len(counts) == 1:
-            candidates = self._index.search(queries.vectors, most)
-        else:
-            candidates = self._search_by_depth(queries.vectors, counts)
-        # What a filter leaves is further down, where scores lie closer than the index can tell: so all of it is scored.
-        pools, scored = self._best(queries, candidates, hidden, eligible, size, wanted if eligible is None else most)
-        if scored.min() < wanted:
-            short = np.flatnonzero(scored < wanted)
-            pools.replace(short, self.exact(queries.take(short), hidden.take(short), eligible, size))
+        extras = np.minimum(hidden.lengths + queries.boosted.lengths, max(256, self._live // 64))
+
+        def search(queries: Embeddings, hidden: Ragged, depth: int) -> Pools:
+            if 4 * depth >= choices:
+                return self.exact(queries, hidden, eligible, size)
+            candidates = self._index.search(queries.vectors, depth)
+            # What a filter leaves is further down, where scores lie closer than the index can tell: all are scored.
+            most = wanted if eligible is None else depth
+            pools, scored = self._best(queries, candidates, hidden, eligible, size, most)
+            if scored.min() < wanted:
+                short = np.flatnonzero(scored < wanted)
+                pools.replace(short, self.exact(queries.take(short), hidden.take(short), eligible, size))
+            return pools
+
+        depths = [_depth(fetched, extra) for extra in extras.tolist()]
+        if min(depths) == max(depths):
+            return search(queries, hidden, depths[0])
+        pools = Pools.empty(len(depths), size)
+        for depth in set(depths):
+            rows = np.flatnonzero(np.equal(depths, depth))
+            pools.replace(rows, search(queries.take(rows), hidden.take(rows), depth))
         return pools
 
     def exact(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int) -> Pools:
@@ -75,16 +93,6 @@ class Retriever:
         queries = Embeddings.blank(len(hidden), 1)
         queries.vectors[:] = 1
         return self._best(queries, self._popular, hidden, eligible, size, size, self._popular_logits)[0]
-
-    def _search_by_depth(self, vectors: Floats, counts: Ints) -> Ints:
-        """So that one long history does not slow a whole batch down."""
-        candidates = np.full((len(counts), counts.max()), -1)
-        steps = (np.log(counts / counts.min()) / math.log(_DEPTH_STEP)).astype(np.int64)
-        for step in set(steps.tolist()):
-            rows = np.flatnonzero(steps == step)
-            found = self._index.search(vectors[rows], int(counts[rows].max()))
-            candidates[rows, : found.shape[1]] = found
-        return candidates
 
     def _best(
         self,
@@ -107,6 +115,15 @@ class Retriever:
             wanted,
         )
         return Pools(items, logits, sizes), scored
+
+
+@lru_cache(4096)
+def _depth(fetched: int, extra: int) -> int:
+    """The first step of the ladder that leaves room for `extra` candidates to be skipped."""
+    depth = math.ceil(_FIRST_STEP * fetched)
+    while depth < fetched + extra:
+        depth = math.ceil(_DEPTH_STEP * depth)
+    return depth
 
 
 @kernel
@@ -133,16 +150,17 @@ def _best_of(
             item = boosted[0][position]
             if item < len(eligible) and eligible[item] and not skipped[item]:
                 logit = _dot(vectors, row, item_vectors, item) + boosted[2][position]
-                sizes[row] = _insert(items[row], logits[row], sizes[row], item, logit)
+                sizes[row] = push(items[row], logits[row], sizes[row], item, logit)
                 skipped[item] = True
         for item in candidates[row % len(candidates)]:
             if item >= 0 and eligible[item] and not skipped[item]:
                 logit = _dot(vectors, row, item_vectors, item)
-                if sizes[row] < size or logit >= logits[row, size - 1]:
-                    sizes[row] = _insert(items[row], logits[row], sizes[row], item, logit)
+                if sizes[row] < size or logit >= logits[row, 0]:
+                    sizes[row] = push(items[row], logits[row], sizes[row], item, logit)
                 scored[row] += 1
                 if scored[row] == wanted:
                     break
+        sort_heap(items[row], logits[row], sizes[row])
         for item in own_hidden:
             skipped[item] = False
         for position in range(boosted[1][row], boosted[1][row + 1]):
@@ -156,7 +174,8 @@ def _reordered(candidates: Ints, scores: Floats, counts: Ints, size: int) -> tup
     items, logits, sizes = np.zeros(shape, np.int64), np.zeros(shape, np.float32), np.zeros(len(candidates), np.int64)
     for row in range(len(candidates)):
         for place in range(counts[row]):
-            sizes[row] = _insert(items[row], logits[row], sizes[row], candidates[row, place], scores[row, place])
+            sizes[row] = push(items[row], logits[row], sizes[row], candidates[row, place], scores[row, place])
+        sort_heap(items[row], logits[row], sizes[row])
     return items, logits, sizes
 
 
@@ -166,16 +185,3 @@ def _dot(vectors: Floats, row: int, item_vectors: Floats, item: int) -> np.float
     for dimension in range(vectors.shape[1]):
         total += vectors[row, dimension] * item_vectors[item, dimension]
     return total
-
-
-@kernel
-def _insert(items: Ints, logits: Floats, size: int, item: int, logit: np.float32) -> int:
-    """Into a row sorted by logit, then by item, so that ties never depend on the index. Returns its new size."""
-    place = size
-    while place > 0 and (logits[place - 1] < logit or (logits[place - 1] == logit and items[place - 1] > item)):
-        if place < len(items):
-            items[place], logits[place] = items[place - 1], logits[place - 1]
-        place -= 1
-    if place < len(items):
-        items[place], logits[place] = item, logit
-    return min(size + 1, len(items))

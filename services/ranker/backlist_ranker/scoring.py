@@ -8,6 +8,7 @@ from backlist import novelty
 from backlist.arrays import Array, Floats, Ints, kernel
 from backlist.bundle import Bundle
 from backlist.manifest import Scoring
+from backlist.topk import push, sort_heap
 from backlist_ranker.retrieval import Pools
 
 
@@ -91,18 +92,19 @@ def _select(
 ) -> tuple[Ints, Floats]:
     relevance, novelties, relevance_terms, novelty_terms = terms
     items, numbers = np.zeros((len(sizes), count), np.int64), np.zeros((3, len(sizes), count), np.float32)
-    keys = np.empty(pools.shape[1], np.float32)
+    keys, places, best = np.empty(pools.shape[1], np.float32), np.empty(count, np.int64), np.empty(count, np.float32)
     for row in range(len(sizes)):
         _mix(relevance_terms, novelty_terms, row, sizes[row], xs[row], keys)
         chosen = 0
-        # Counting beats sorting at these sizes: it has no branches.
         for place in range(sizes[row]):
-            rank = _rank(keys, sizes[row], place)
-            if rank < count:
-                slot = chosen if by_relevance else rank
-                items[row, slot], numbers[0, row, slot] = pools[row, place], np.exp(keys[place])
-                numbers[1, row, slot], numbers[2, row, slot] = relevance[row, place], novelties[row, place]
-                chosen += 1
+            chosen = push(places, best, chosen, place, keys[place])
+        if by_relevance:
+            places[:chosen].sort()
+        else:
+            sort_heap(places, best, chosen)
+        for slot, place in enumerate(places[:chosen]):
+            items[row, slot], numbers[0, row, slot] = pools[row, place], np.exp(keys[place])
+            numbers[1, row, slot], numbers[2, row, slot] = relevance[row, place], novelties[row, place]
     return items, numbers
 
 

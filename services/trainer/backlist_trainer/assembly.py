@@ -1,6 +1,6 @@
 """Puts a fitted model and its catalogue together as a bundle that the services can run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,8 +11,8 @@ from backlist.bundle import INDEX_FILE, Bundle
 from backlist.errors import DivergenceError
 from backlist.manifest import IndexPlan, Manifest, Ranking
 from backlist_encoder.encoder import Encoder
-from backlist_ranker.filters import seen_to_hide
-from backlist_trainer.catalogue import Catalogue, build_catalogue, live_items
+from backlist_ranker.filters import items_to_hide
+from backlist_trainer.catalogue import Catalogue, Unfitted, build_catalogue, live_items
 from backlist_trainer.events import Dataset, EventLog
 from backlist_trainer.indexing import build_index
 from backlist_trainer.methods.base import Method, Snapshot
@@ -30,14 +30,16 @@ class Assembler:
     method: Method[Any]
     settings: Settings
     held_out: EventLog
+    unfitted: Unfitted
 
     def assemble(self, snapshot: Snapshot, fitted_on: EventLog, index_like: str = "") -> tuple[Bundle, Cases]:
         """The bundle, not yet calibrated, and the held-out cases in its numbering."""
         if not np.isfinite(snapshot.item_vectors).all():
             raise DivergenceError("training diverged in its last epoch. Try a lower learning_rate")
-        if "item_rating_vectors" not in snapshot.arrays:
-            fitted_on = replace(fitted_on, ratings=None)  # So that the bundle holds none that it has no use for.
-        catalogue = build_catalogue(fitted_on, live_items(self.dataset, self.settings), self.method.audience)
+        live = live_items(fitted_on, self.dataset.items, self.settings)
+        catalogue = build_catalogue(fitted_on, self.unfitted, live, self.method.audience)
+        if not self.method.models_ratings:
+            catalogue.arrays.pop("seen_ratings", None)  # So that the bundle holds none that it has no use for.
         arrays = {"item_vectors": snapshot.item_vectors, "similarity_weights": snapshot.similarity_weights}
         rows = {"item": catalogue.items, "user": catalogue.users}
         arrays = {
@@ -58,7 +60,7 @@ class Assembler:
         return bundle, cases
 
     def _manifest(self, snapshot: Snapshot, catalogue: Catalogue) -> Manifest:
-        settings = self.settings
+        settings, log = self.settings, self.dataset.log
         mean, spread = catalogue.population_profile
         ranking = Ranking(
             scoring=settings.scoring,
@@ -73,7 +75,9 @@ class Assembler:
             created_at=datetime.now(UTC),
             method=self.method.name,
             settings=settings.model_dump(mode="json"),
-            data=self.dataset.log.summary(),
+            data=log.summary(),
+            latest_event_time=None if log.times is None else float(log.times.max()),
+            dislikes_below=self.unfitted.dislikes_below,
             encoder=snapshot.encoder,
             encoder_options=snapshot.encoder_options,
             state_width=snapshot.state_width,
@@ -84,7 +88,7 @@ class Assembler:
         )
 
     def _tables(self, catalogue: Catalogue) -> dict[str, Any]:
-        log = self.dataset.log
+        log = self.held_out  # It has the ids of all items and users.
         item_ids = [log.item_ids[item] for item in catalogue.items.tolist()]
         tables: dict[str, Any] = {"item_ids": item_ids}
         if len(catalogue.users):
@@ -103,7 +107,7 @@ class Assembler:
         queries = Encoder(bundle).encode(cases.subjects.take(sample))
         known = np.flatnonzero(queries.embeddings.sources != Source.FALLBACK)
         queries = queries.take(known) if len(known) else queries
-        hidden = seen_to_hide(queries.seen, queries.last, self.settings.exclude_seen)
+        hidden = items_to_hide(queries.seen, queries.last, queries.disliked, self.settings.exclude_seen)
         bundle.blobs[INDEX_FILE], plan = build_index(
             bundle.arrays["item_vectors"],
             bundle.manifest.live_items,

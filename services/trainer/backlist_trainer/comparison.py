@@ -22,6 +22,7 @@ from backlist_trainer.progress import Progress, silent
 from backlist_trainer.splits import Audience, Cases, describe_split, hold_out, latest_of_each_user
 from backlist_trainer.suitability import objection
 from backlist_trainer.training import Run
+from backlist_trainer.visitors import without_outliers
 
 SplitKind = Literal["time", "leave-one-out", "k-fold"]
 
@@ -40,7 +41,7 @@ class Split:
 
     def plan(self, method: str, settings: Mapping[str, Any]) -> Run:
         chosen = load_method(method)
-        alike = {"exclude_seen": "last" if self.task == "sessions" else "all"}
+        alike = {"exclude_seen": "last" if self.task == "sessions" and not self.dataset.log.is_of_baskets else "all"}
         training = replace(self.dataset, log=self.dataset.log.take(~self.test))
         return Run.plan(training, chosen, chosen.settings.parse({**alike, **settings}))
 
@@ -55,11 +56,12 @@ class Split:
         cases = cases_for(bundle, log.take(self.test), self.task)
         if self.task == "users" and "user_ids" not in bundle.tables:
             # A session model knows no users, so each one's past is its session.
-            past, users = log.take(~self.test), np.unique(log.users[self.test & (log.users != NONE)])
+            past, tested = log.take(~self.test), without_outliers(log.take(self.test))[0]
+            users = np.unique(tested.users[tested.users != NONE])
             events = past.user_rows().take(users)
             items = Ragged(rows_in(log.item_ids, bundle.item_rows)[past.items[events.values]], events.offsets)
             cases.subjects = Subjects(items.where(items.values != UNKNOWN), last_of(items), cases.subjects.users)
-        return cases.take(np.sort(np.random.default_rng(0).permutation(len(cases))[:_MOST_CASES]))
+        return cases.sample(_MOST_CASES)
 
     def evaluate(self, bundle: Bundle, protocol: Protocol | None = None) -> Evaluation:
         return evaluate(bundle, self.cases(bundle), protocol or Protocol(), self.description, with_sweep=False)
@@ -146,7 +148,7 @@ def compare(
         }
         for name, folds in rows.items()
     ]
-    facts = {name: figures[name] for name in ("protocol", "count", "exclude_seen")}
+    facts = {name: figures[name] for name in ("protocol", "count", "exclude_seen", "cases", "targets")}
     return {
         **facts,
         "task": splits[0].task,

@@ -31,9 +31,16 @@ class EventLog:
     ratings: Floats | None = None  # NaN for an event without one.
     strengths: Floats | None = None  # 1 for a view, more for a purchase or for many plays.
     session_ids: list[str | None] | None = None  # Only if asked for. None for a session that was cut by time.
+    has_orders: bool = False  # Whether its sessions come from a column of orders.
 
     def __len__(self) -> int:
         return len(self.items)
+
+    @property
+    def is_of_baskets(self) -> bool:
+        """Whether its sessions are mostly purchases made together, in which no item is wanted a second time."""
+        sizes = np.bincount(self.sessions[self.sessions != NONE], minlength=len(self.baskets))
+        return self.has_orders or bool(2 * sizes[self.baskets].sum() > sizes[sizes > 1].sum())
 
     def take(self, events: Array) -> "EventLog":
         """Some of the events. Items, users and sessions keep their numbers."""
@@ -104,6 +111,7 @@ class Dataset:
     items: Table | None = None  # If given, it is the live catalogue.
     users: Table | None = None
     item_names: dict[str, str] = field(default_factory=dict)  # As the log itself has them.
+    dislikes: list[tuple[str, str]] = field(default_factory=list)  # User and item ids, from events of that type.
 
 
 def category_matrix(attributes: dict[str, dict[str, list[int]]], rows: int) -> Floats:

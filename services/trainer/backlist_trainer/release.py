@@ -1,19 +1,17 @@
 """Trains a model into a store, and decides whether the new version may take traffic."""
 
-import math
 from dataclasses import dataclass
 
+from backlist.bundle import Bundle
 from backlist.errors import BundleError, DivergenceError, InputError, NotFoundError
 from backlist.limits import DEFAULT_LABEL
-from backlist.manifest import Manifest
 from backlist.store import Store, check_name
 from backlist_trainer.compute import Compute, StoredCheckpoint
-from backlist_trainer.evaluation.statistics import Z_95
+from backlist_trainer.gate import objections
 from backlist_trainer.progress import Progress, silent
 from backlist_trainer.training import Run, Trained
 
-# A lead or a count has collapsed when it is under this share of the stable version's.
-COLLAPSE = 0.5
+_HELD = "a rollback holds the label until `backlist models release`"
 
 
 @dataclass(frozen=True)
@@ -45,37 +43,26 @@ def train_and_publish(
     trained.validation.bundle.model, trained.validation.bundle.version = model, bundle.version
     checkpoint.discard()
 
-    stable = store.label(model)
-    if stable is None:
-        store.promote(model, bundle.version)
-        return Release(trained, DEFAULT_LABEL, objections(bundle.manifest, None))
+    progress("Checking it against the stable version", None, "")
     try:
-        found = objections(bundle.manifest, store.manifest(model, stable.version))
-    except (BundleError, NotFoundError):
-        found = objections(bundle.manifest, None)  # A damaged stable version is no standard to meet.
-    if stable.held and label == DEFAULT_LABEL:
-        found.append("a rollback holds the label until `backlist models release`")
+        stable = store.label(model)
+    except BundleError as error:
+        return Release(trained, None, [str(error)])
+    if stable is None:
+        warnings = objections(run, trained, None)
+        store.promote(model, bundle.version)
+        return Release(trained, DEFAULT_LABEL, warnings)
+    found = objections(run, trained, _readable(store, model, stable.version))
     if found:
-        return Release(trained, None, found)
-    store.promote(model, bundle.version, label, share)
+        return Release(trained, None, found + [_HELD] * (stable.held and label == DEFAULT_LABEL))
+    if not store.promote(model, bundle.version, label, share, unless_held=True):
+        return Release(trained, None, [_HELD])
     return Release(trained, label, [])
 
 
-def objections(new: Manifest, stable: Manifest | None) -> list[str]:
-    """The gate. Differences that chance could explain pass, so that ordinary nights do."""
-    lead = new.metrics["lead_over_popularity"]
-    found = []
-    if lead["mean"] + Z_95 * lead["error"] < 0 or (stable is None and lead["mean"] <= 0):
-        found.append(f"it is no better than showing the bestsellers: {100 * lead['mean']:+.1f} points of hit rate")
-    if stable is None:
-        return found
-    before = stable.metrics["lead_over_popularity"]
-    if lead["mean"] + Z_95 * math.hypot(lead["error"], COLLAPSE * before["error"]) < COLLAPSE * before["mean"]:
-        found.append(
-            f"its lead over the bestsellers fell from {100 * before['mean']:.1f} to {100 * lead['mean']:.1f} points"
-        )
-    for name in ("events", "items"):
-        now, then = getattr(new.data, name), getattr(stable.data, name)
-        if now < COLLAPSE * then:
-            found.append(f"it has {now:,} {name}, where the stable version has {then:,}")
-    return found
+def _readable(store: Store, model: str, version: str) -> Bundle | None:
+    """A damaged stable version is no standard to meet."""
+    try:
+        return store.load(model, version, to_serve=True)
+    except (BundleError, NotFoundError):
+        return None

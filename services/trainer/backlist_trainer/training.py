@@ -1,25 +1,26 @@
 """From a data set to a bundle: split, fit, calibrate on the held-out part, catch up, index."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import torch
 
-from backlist.arrays import Mask
-from backlist.bundle import Bundle, rows_in
+from backlist.arrays import Mask, Ragged
+from backlist.bundle import Bundle, rows_by_id, rows_in
 from backlist.errors import InputError
 from backlist.limits import DEFAULT_COUNT
 from backlist_ranker.options import default_pool
 from backlist_trainer.assembly import Assembler
-from backlist_trainer.catalogue import STALE_DAYS, idle_items, live_items
+from backlist_trainer.catalogue import STALE_DAYS, Unfitted, idle_items, live_items
 from backlist_trainer.cluster.connection import ray_session
 from backlist_trainer.compute import Compute, StoredCheckpoint
-from backlist_trainer.evaluation.calibration import calibrate, fit_temperature
+from backlist_trainer.evaluation.calibration import calibrate, dial_stops, fit_temperature, validation_trial
 from backlist_trainer.evaluation.summary import FULL_RANKING, dial_positions, summarise
 from backlist_trainer.evaluation.trial import Trial
-from backlist_trainer.events import Dataset
+from backlist_trainer.events import Dataset, EventLog, Table
+from backlist_trainer.feedback import dislike_threshold, disliked_items, rated_below, with_dislikers
 from backlist_trainer.methods.base import Method, Task
 from backlist_trainer.methods.fitting import Fitted, fit
 from backlist_trainer.methods.worker import Worker, choose_device
@@ -27,6 +28,7 @@ from backlist_trainer.progress import Progress, silent
 from backlist_trainer.settings import Settings
 from backlist_trainer.splits import describe_split, hold_out
 from backlist_trainer.suitability import objection
+from backlist_trainer.visitors import without_outliers
 
 
 @dataclass(frozen=True)
@@ -43,22 +45,31 @@ class Run:
     method: Method[Any]
     settings: Settings
     task: Task
+    unfitted: Unfitted
+    outlier_events: int  # How many were cut.
 
     @classmethod
     def plan(cls, dataset: Dataset, method: Method[Any], settings: Settings) -> "Run":
-        log = dataset.log
+        log, threshold = with_dislikers(dataset.log, dataset.dislikes), dislike_threshold(dataset.log)
+        disliked = disliked_items(log, dataset.dislikes, threshold)
+        if not method.models_ratings and (turned_down := rated_below(log, threshold)).any():
+            log = log.take(~turned_down)
+        log, cut = without_outliers(log)
         if settings.min_item_events > 1:
             log = log.take(log.item_counts()[log.items] >= settings.min_item_events)
-            dataset = replace(dataset, log=log)
         if problem := objection(log, method.name):
             raise InputError(problem)
+        if "exclude_seen" not in settings.model_fields_set and log.is_of_baskets:
+            settings = settings.model_copy(update={"exclude_seen": "all"})
         held_out = hold_out(log, method.audience, settings.holdout, settings.seed)
-        _check_split(dataset, held_out, settings)
+        _check_split(log, held_out, dataset.items, settings)
         items, users = (
             dataset.items and dataset.items.aligned(log.item_ids),
             dataset.users and dataset.users.aligned(log.user_ids),
         )
-        return cls(dataset, method, settings, Task(log, held_out, items, users))
+        cut_events = cut.user_rows()
+        unfitted = Unfitted(Ragged(cut.items[cut_events.values], cut_events.offsets), disliked, threshold)
+        return cls(dataset, method, settings, Task(log, held_out, items, users), unfitted, len(cut))
 
     def fit(self, compute: Compute, progress: Progress = silent, checkpoint: StoredCheckpoint | None = None) -> Fitted:
         if not compute.on_ray:
@@ -74,41 +85,44 @@ class Run:
 
     def finish(self, fitted: Fitted, progress: Progress = silent) -> Trained:
         log, held_out = self.task.log, self.task.held_out
-        assembler = Assembler(self.dataset, self.method, self.settings, log.take(held_out))
+        assembler = Assembler(self.dataset, self.method, self.settings, log.take(held_out), self.unfitted)
         progress("Calibrating the novelty modes", None, "")
         bundle, cases = assembler.assemble(fitted.validated, log.take(~held_out))
-        trial = Trial.run(bundle, cases, default_pool(bundle.manifest, DEFAULT_COUNT), self.settings.exclude_seen)
+        trial = validation_trial(
+            bundle, cases, default_pool(bundle.manifest, DEFAULT_COUNT), self.settings.exclude_seen
+        )
         if not fitted.validated.scores_are_logits:
             bundle.amend(ranking=bundle.manifest.ranking.model_copy(update={"temperature": fit_temperature(trial)}))
-        bundle.amend(calibration=calibrate(trial, self.settings.budgets, self.settings.catch_up))
+        mode_xs = calibrate(trial, cases, self.settings.budgets, self.settings.catch_up)
+        bundle.amend(mode_xs=mode_xs, calibration=dial_stops(trial, mode_xs))
         figures = summarise(trial, f"{describe_split(log, self.method.audience)}, {FULL_RANKING}", every_metric=False)
-        bundle.amend(
-            metrics={
-                **figures,
-                "catalogue": self._catalogue_facts(trial),
-                "curve": fitted.curve,
-                **fitted.validated.notes,
-            }
-        )
-        if not self.settings.catch_up:
-            return Trained(bundle, trial)
 
-        progress("Building the index", None, "")
-        final, _ = assembler.assemble(fitted.final, log, bundle.manifest.index.factory)
-        measured = bundle.manifest
-        ranking = final.manifest.ranking.model_copy(update={"temperature": measured.ranking.temperature})
-        final.amend(calibration=measured.calibration, metrics=measured.metrics, ranking=ranking)
+        final, measured = bundle, bundle.manifest
+        if self.settings.catch_up:
+            progress("Building the index", None, "")
+            final, _ = assembler.assemble(fitted.final, log, measured.index.factory)
+            ranking = final.manifest.ranking.model_copy(update={"temperature": measured.ranking.temperature})
+            final.amend(mode_xs=mode_xs, calibration=measured.calibration, ranking=ranking)
+        metrics = {**figures, "catalogue": self._catalogue_facts(final, trial), "curve": fitted.curve}
+        for own in (bundle, final):
+            own.amend(metrics=metrics | fitted.validated.notes)
         return Trained(final, trial)
 
-    def _catalogue_facts(self, trial: Trial) -> dict[str, float]:
+    def _catalogue_facts(self, bundle: Bundle, trial: Trial) -> dict[str, float]:
         """What a shop should know about its dead stock, and about items that cannot be served."""
-        log, live = self.task.log, live_items(self.dataset, self.settings)
+        log, live = self.task.log, np.zeros(len(self.task.log.item_ids), bool)
+        live[rows_in(bundle.item_ids[: bundle.manifest.live_items], rows_by_id(log.item_ids))] = True
         chosen = log.item_counts() > 0
-        facts: dict[str, float] = {"live": int((live & chosen).sum()), "retired": int((~live & chosen).sum())}
+        facts: dict[str, float] = {
+            "live": bundle.manifest.live_items,
+            "retired": len(bundle.item_ids) - bundle.manifest.live_items,
+            "only_anonymous": int(chosen.sum()) - len(bundle.item_ids),
+            "outlier_events": self.outlier_events,
+        }
         if self.dataset.items:
             facts["listed_without_events"] = len(set(self.dataset.items.ids).difference(compress(log.item_ids, chosen)))
         if log.times is not None:
-            stale = idle_items(log, STALE_DAYS) & live & chosen
+            stale = idle_items(log, STALE_DAYS) & live
             scoring = self.settings.scoring
             x = dial_positions(trial, scoring, DEFAULT_COUNT)["balanced"]
             exposure = trial.judge.exposure(trial.lists(trial.terms(scoring), DEFAULT_COUNT, x))
@@ -120,10 +134,11 @@ class Run:
         return facts
 
 
-def _check_split(dataset: Dataset, held_out: Mask, settings: Settings) -> None:
+def _check_split(log: EventLog, held_out: Mask, items: Table | None, settings: Settings) -> None:
     if held_out.all() or not held_out.any():
         raise InputError("too little data: it cannot be split into a part to fit and a part to validate on")
-    if np.count_nonzero(live_items(dataset, settings)[np.unique(dataset.log.items[~held_out])]) < 2:
+    fitted = log.take(~held_out)
+    if np.count_nonzero(live_items(fitted, items, settings) & (fitted.item_counts() > 0)) < 2:
         raise InputError(
             "too little data: fewer than 2 items are left to recommend; check --items and retire_after_days"
         )

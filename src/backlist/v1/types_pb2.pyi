@@ -127,7 +127,9 @@ class Event(_message.Message):
     item_id: _builtins.str
     """The item."""
     rating: _builtins.float
-    """On the scale of the event log."""
+    """On the scale of the event log. One under 0, or 0 on a scale of 0 and 1, is a
+    dislike, and keeps the item out of the list.
+    """
     time: _builtins.float
     """Seconds since 1970. A history is sorted by time if every event has one,
     and is otherwise taken as oldest first.
@@ -227,8 +229,9 @@ class Novelty(_message.Message):
     """What counts as novel."""
     pool: _builtins.int
     """How many eligible items are scored: from `count` to 5,000. The default is
-    the larger of the model's pool (30) and 1.5 times `count`. The modes'
-    budgets were measured with the default.
+    the larger of the model's pool (30) and 1.5 times `count`. To keep its
+    budget, a mode scores no more than the largest calibrated pool: 200, or
+    the model's own if that is larger.
     """
     order_by_relevance: _builtins.bool
     """Choose the items by score, but return them in order of relevance. This wins
@@ -266,7 +269,9 @@ class Filter(_message.Message):
     class _ExcludeSeenEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Filter._ExcludeSeen.ValueType], _builtins.type):
         DESCRIPTOR: _descriptor.EnumDescriptor
         EXCLUDE_SEEN_UNSPECIFIED: Filter._ExcludeSeen.ValueType  # 0
-        """The model's own default: LAST for session models, ALL for user models."""
+        """The model's own default: LAST for models of browsing sessions, and ALL
+        for those of baskets and of users.
+        """
         NONE: Filter._ExcludeSeen.ValueType  # 1
         """Repeats are welcome."""
         LAST: Filter._ExcludeSeen.ValueType  # 2
@@ -278,7 +283,9 @@ class Filter(_message.Message):
         """Which of the subject's own items to leave out."""
 
     EXCLUDE_SEEN_UNSPECIFIED: Filter.ExcludeSeen.ValueType  # 0
-    """The model's own default: LAST for session models, ALL for user models."""
+    """The model's own default: LAST for models of browsing sessions, and ALL
+    for those of baskets and of users.
+    """
     NONE: Filter.ExcludeSeen.ValueType  # 1
     """Repeats are welcome."""
     LAST: Filter.ExcludeSeen.ValueType  # 2
@@ -334,7 +341,9 @@ class Condition(_message.Message):
     attribute: _builtins.str
     """The column's name. An unknown one is INVALID_ARGUMENT."""
     at_least: _builtins.float
-    """The item must have a number that is at least this."""
+    """The item must have a number that is at least this. A bound on a column that
+    holds no numbers is INVALID_ARGUMENT.
+    """
     at_most: _builtins.float
     """The item must have a number that is at most this."""
     @_builtins.property
@@ -404,6 +413,7 @@ class Query(_message.Message):
     RESCORER_STATE_FIELD_NUMBER: _builtins.int
     LAST_ITEM_UNKNOWN_FIELD_NUMBER: _builtins.int
     BOOSTS_FIELD_NUMBER: _builtins.int
+    DISLIKED_ITEM_IDS_FIELD_NUMBER: _builtins.int
     model_version: _builtins.str
     """The only version whose items this vector can be compared with."""
     source: Global___Source.ValueType
@@ -432,6 +442,10 @@ class Query(_message.Message):
     def boosts(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Added to these items' logits: how a session model predicts repeats."""
 
+    @_builtins.property
+    def disliked_item_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Items that the subject has turned down. No list holds them."""
+
     def __init__(
         self,
         *,
@@ -444,10 +458,11 @@ class Query(_message.Message):
         rescorer_state: _builtins.bytes = ...,
         last_item_unknown: _builtins.bool = ...,
         boosts: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        disliked_item_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["novelty_profile", b"novelty_profile"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boosts", b"boosts", "last_item_unknown", b"last_item_unknown", "model_version", b"model_version", "novelty_profile", b"novelty_profile", "rescorer_state", b"rescorer_state", "seen_item_ids", b"seen_item_ids", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "vector", b"vector"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boosts", b"boosts", "disliked_item_ids", b"disliked_item_ids", "last_item_unknown", b"last_item_unknown", "model_version", b"model_version", "novelty_profile", b"novelty_profile", "rescorer_state", b"rescorer_state", "seen_item_ids", b"seen_item_ids", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "vector", b"vector"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,5 +1,7 @@
 """Reads everything that a training run is given."""
 
+from dataclasses import replace
+
 from backlist.errors import InputError, quoted
 from backlist_trainer.data.log import read_log
 from backlist_trainer.data.options import Reading, ReadOptions
@@ -14,7 +16,8 @@ def read_dataset(
 ) -> tuple[Dataset, dict[str, Reading]]:
     """The data, and how the `events`, `items` and `users` were each understood."""
     options = options or ReadOptions()
-    log, names, reading = read_log(events, options)
+    dataset, reading = read_log(events, options)
+    log = dataset.log
     readings, tables = {"events": reading}, {}
     # The overrides describe the log. The other files often come from another system.
     own_options = ReadOptions(encoding=options.encoding)
@@ -33,4 +36,4 @@ def read_dataset(
             )
         reading.note(f"it covers {shared:,} of the log's {len(known):,} {kind.key}s")
         tables[kind.key], readings[f"{kind.key}s"] = table, reading
-    return Dataset(log, tables.get("item"), tables.get("user"), names), readings
+    return replace(dataset, items=tables.get("item"), users=tables.get("user")), readings

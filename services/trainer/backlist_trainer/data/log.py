@@ -7,19 +7,26 @@ from backlist.arrays import Array
 from backlist.errors import InputError
 from backlist_trainer.data.options import Reading, ReadOptions
 from backlist_trainer.data.ordering import Columns, arrange
-from backlist_trainer.data.rows import CART_STRENGTH, PURCHASE_STRENGTH, load_rows
+from backlist_trainer.data.rows import CART_STRENGTH, DISLIKE_STRENGTH, NO_INTEREST_REASON, PURCHASE_STRENGTH, load_rows
 from backlist_trainer.data.sources import Data
 from backlist_trainer.data.sql import Workspace, workspace
-from backlist_trainer.events import DAY, NONE, EventLog
+from backlist_trainer.data.times import pull_back_stray_times
+from backlist_trainer.events import DAY, NONE, Dataset
 
 
-def read_log(data: Data, options: ReadOptions) -> tuple[EventLog, dict[str, str], Reading]:
-    """The log, the item names that it holds, and how it was understood."""
+def read_log(data: Data, options: ReadOptions) -> tuple[Dataset, Reading]:
+    """The log with the item names and the dislikes that it holds, and how it was understood."""
     reading = Reading()
     with workspace() as space:
         roles = load_rows(data, space, options, reading).roles
         stored = [name for name, *_ in space.run("DESCRIBE events")]
+        if "time" in stored:
+            pull_back_stray_times(space, reading)
         kept = "FROM events WHERE reason = 0" + _window(space, options.days, "time" in stored, reading)
+        dislikes = []
+        if "event" in stored:
+            dislikes = _dislikes(space, kept, stored, reading)
+            kept += f" AND strength <> {DISLIKE_STRENGTH}"
         if not space.one(f"SELECT count(*) {kept}"):
             reasons = "; ".join(f"{reason}: {rows:,}" for reason, rows in reading.dropped.items())
             raise InputError("the log holds no events" + (f" that can be used ({reasons})" if reasons else ""))
@@ -63,7 +70,21 @@ def read_log(data: Data, options: ReadOptions) -> tuple[EventLog, dict[str, str]
     if "rating" in columns:
         _settle_ratings(columns, reading)
     log = arrange(columns, ids, "basket" in roles, options.idle_minutes, reading)
-    return log, names, reading
+    return Dataset(log, item_names=names, dislikes=dislikes), reading
+
+
+def _dislikes(space: Workspace, kept: str, stored: list[str], reading: Reading) -> list[tuple[str, str]]:
+    """The pairs of user and item whose dislike no later cart, like or purchase has taken back."""
+    count = space.one(f"SELECT count(*) {kept} AND strength = {DISLIKE_STRENGTH}")
+    reading.drop(NO_INTEREST_REASON, count)
+    if not count or "user" not in stored:
+        return []
+    reading.note(f"{count:,} dislikes keep their items out of those users' lists")
+    order = "(time, rowid)" if "time" in stored else "rowid"
+    return space.run(
+        f"""SELECT "user", item {kept} AND "user" IS NOT NULL AND strength <> 1 GROUP BY ALL
+        HAVING arg_max(strength, {order}) = {DISLIKE_STRENGTH} ORDER BY ALL"""
+    )
 
 
 def _column(space: Workspace, value: str, kept: str) -> pa.ChunkedArray:
@@ -102,4 +123,8 @@ def _settle_ratings(columns: Columns, reading: Reading) -> None:
     if given.min() == 0 and given.max() >= 5 and zeros > len(given) / 3:
         reading.note(f"{zeros:,} ratings of 0 are too many to be real, and count as events without a rating")
         columns["rating"], given = np.where(ratings == 0, np.nan, ratings), given[given != 0]
+    # Some catalogues write -1 for "watched, but not rated". As a real rating it would have 0 or -2 beside it.
+    if given.max() >= 5 and set(given[given < 1].tolist()) == {-1}:
+        reading.note(f"{np.count_nonzero(given == -1):,} ratings of -1 are off the scale, and count as no rating")
+        columns["rating"], given = np.where(columns["rating"] == -1, np.nan, columns["rating"]), given[given != -1]
     reading.note(f"{len(given):,} ratings, on a scale from {given.min():g} to {given.max():g}")

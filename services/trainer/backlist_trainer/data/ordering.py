@@ -48,6 +48,7 @@ def arrange(
         columns.get("rating"),
         columns.get("strength"),
         [session_ids[key % len(session_ids)] if key >= 0 else None for key in keys.tolist()] if session_ids else None,
+        all_baskets,
     )
 
 

@@ -11,10 +11,12 @@ from backlist_trainer.data.sources import Data, Source, open_sources
 from backlist_trainer.data.sql import Workspace, is_missing, literals
 from backlist_trainer.data.times import check_format, finish_times, quick_seconds
 
-CART_STRENGTH, PURCHASE_STRENGTH = 2, 3
+DISLIKE_STRENGTH, CART_STRENGTH, PURCHASE_STRENGTH = 0, 2, 3
 _CARTS = ["cart", "carts", "addtocart", "add", "addtobasket", "basket", "wishlist", "addtowishlist", "fav", "like"]
 _PURCHASES = ["purchase", "purchased", "buy", "bought", "order", "orders", "ordered", "transaction", "checkout"]
-_NO_INTEREST = "^(remove|return|refund|cancel|dislike|unlike|unfav|delete|impression|skip)"
+_DISLIKE = "^(dislike|thumbs?down|downvote|notinterested)"
+_NO_INTEREST = "^(remove|return|refund|cancel|unlike|unfav|delete|impression|skip)"
+NO_INTEREST_REASON = "an event type that shows no interest"
 
 _END, _KEPT = 1, 0
 _REASONS = [
@@ -24,7 +26,7 @@ _REASONS = [
     "empty, or no item",
     "left out by --where",
     "a return, or a quantity or count of 0",
-    "an event type that shows no interest",
+    NO_INTEREST_REASON,
     "no time",
     "neither a user nor a session",
 ]
@@ -130,6 +132,7 @@ def _select(source: Source, options: ReadOptions) -> str:
         for text in ("item", "user_text", "session_text")
     )
     strength = f"""(1 + ln(greatest(coalesce(count_number, 1), 1))) * CASE
+        WHEN regexp_matches(kind, '{_DISLIKE}') THEN {DISLIKE_STRENGTH}
         WHEN kind IN {literals(_PURCHASES)} THEN {PURCHASE_STRENGTH}
         WHEN kind IN {literals(_CARTS)} THEN {CART_STRENGTH} ELSE 1 END"""
     stored = {

@@ -8,11 +8,14 @@ import duckdb
 from backlist.errors import InputError, quoted
 from backlist_trainer.data.options import Reading
 from backlist_trainer.data.sql import Workspace, literal, literals
+from backlist_trainer.events import DAY
 
 EARLIEST = datetime(1980, 1, 1, tzinfo=UTC).timestamp()
 LATEST = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
 
 _SPREADSHEET_DAY_OF_1970 = 25_569
+# At most this share of the events, and this many, can be strays that lie far beyond the rest.
+_STRAY_SHARE, _MOST_STRAYS = 0.01, 1000
 _CLOCKS = [
     "",
     *(
@@ -79,6 +82,26 @@ def finish_times(space: Workspace, time_format: str | None, locate: Locate, read
     for row, seconds in space.run(implausible):
         year = 1970 + int(seconds // 31_556_952)
         raise InputError(f"{locate(row)}: a time in the year {year} is implausible; times run from 1980 to 2099")
+
+
+def pull_back_stray_times(space: Workspace, reading: Reading) -> None:
+    """Moves events that a wrong clock dated in the future to the log's real end, by which all recency is measured.
+
+    They are those after tomorrow, unless most are, and a few that lie further beyond the rest than the rest is long.
+    """
+    tomorrow = datetime.now(UTC).timestamp() + DAY
+    count, first, future = space.run(f"SELECT count(time), min(time), count_if(time > {tomorrow}) FROM events")[0]
+    limit = tomorrow if count and 2 * future < count else LATEST
+    if strays := min(int(_STRAY_SHARE * count), _MOST_STRAYS):
+        end = space.one(f"SELECT time FROM events WHERE time IS NOT NULL ORDER BY 1 DESC LIMIT 1 OFFSET {strays}")
+        limit = min(limit, end + max(end - first, 30 * DAY))
+    late, latest = space.run(f"SELECT count(*), max(time) FROM events WHERE time > {limit}")[0]
+    if late:
+        space.run(f"UPDATE events SET time = (SELECT max(time) FROM events WHERE time <= {limit}) WHERE time > {limit}")
+        reading.note(
+            f"{late:,} event(s) dated in the future, up to {datetime.fromtimestamp(latest, UTC):%Y-%m-%d}, "
+            "lie beyond the rest of the log, and count as its latest"
+        )
 
 
 def _read_spelled(space: Workspace, locate: Locate, reading: Reading) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from backlist.arrays import Array, Floats, Ints, Ragged, kernel
 from backlist.bundle import Bundle
+from backlist.topk import push, sort_heap
 
 NEIGHBOURS = 50
 # Counting pairs is quadratic in a history's length, so only its latest items count.
@@ -101,13 +102,8 @@ def _take_best(totals: Floats, touched: Ints, items: Array, scores: Floats) -> i
     """Moves the best totals above 0 into `items` and `scores`, clears all totals, and returns how many."""
     size = 0
     for item in touched:
-        total, place = totals[item], size
+        if totals[item] > 0 and (size < len(items) or totals[item] >= scores[0]):
+            size = push(items, scores, size, item, totals[item])
         totals[item] = 0
-        while total > 0 and place > 0 and scores[place - 1] < total:
-            if place < len(items):
-                items[place], scores[place] = items[place - 1], scores[place - 1]
-            place -= 1
-        if total > 0 and place < len(items):
-            items[place], scores[place] = item, total
-            size = min(size + 1, len(items))
+    sort_heap(items, scores, size)
     return size

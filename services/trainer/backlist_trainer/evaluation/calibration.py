@@ -1,39 +1,78 @@
 """Finds each mode's x: the most novel that, allowing for chance, stays within the mode's budget."""
 
+from collections.abc import Iterator
+from itertools import product
+
 import numpy as np
 
 from backlist.arrays import Array, Ints
 from backlist.batches import Source
-from backlist.manifest import MODES, SCORINGS, DialStop, Mode, Scoring
+from backlist.bundle import Bundle
+from backlist.histories import Histories
+from backlist.manifest import EXCLUDE_SEEN, MODES, SCORINGS, DialStop, ExcludeSeen, Mode, ModeXs, Scoring
 from backlist_trainer.evaluation.metrics import MISSED
 from backlist_trainer.evaluation.statistics import Z_95, standard_errors
 from backlist_trainer.evaluation.trial import Trial
 from backlist_trainer.settings import Budget
+from backlist_trainer.splits import Cases
 
-LIST_LENGTHS = (5, 10, 20)
 XS = np.round(np.linspace(1, -1, 201), 2)
+
+_COUNTS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 150)
+_REPORTED_COUNTS = (5, 10, 20)
+# Requests that depart from the model's defaults are calibrated for these pools, on fewer cases and fewer xs.
+_OTHER_POOLS, _OTHER_CASES, _OTHER_XS = (75, 200), 10_000, XS[::5]
 # At one x, a model that has caught up loses more hits than validation says: 11 to 18% more, on a split
 # within Diginetica's training data.
 _CATCH_UP_RESERVE = 0.15
 
-Calibration = dict[Scoring, dict[int, dict[Mode, DialStop]]]
+
+def validation_trial(bundle: Bundle, cases: Cases, pool: int, exclude_seen: ExcludeSeen) -> Trial:
+    """A user's return to an item that the list must hide is no miss of the model's, and is left out."""
+    if exclude_seen == "all" and "user_ids" in bundle.tables:
+        cases = cases.with_targets(~cases.targets.found_in(Histories(bundle).seen(cases.subjects)[0]))
+    return Trial.run(bundle, cases, pool, exclude_seen)
 
 
-def calibrate(trial: Trial, budgets: dict[Mode, Budget], catches_up: bool) -> Calibration:
+def calibrate(usual: Trial, cases: Cases, budgets: dict[Mode, Budget], catches_up: bool) -> ModeXs:
+    """Each mode's x for the model's defaults, which `usual` has, and for what else a request may ask."""
     spent = 1 - _CATCH_UP_RESERVE * catches_up
-    judge = trial.judge
-    calibration: Calibration = {}
-    for scoring in SCORINGS:
-        terms = trial.terms(scoring)
-        found, ranks = trial.ranks(terms, XS)
-        calibration[scoring] = {}
-        for length in LIST_LENGTHS:
-            hit_rate, losses = loss_bounds(ranks < length, judge.target_groups[found], np.bincount(judge.target_groups))
-            xs = {mode: furthest_x(losses, spent * budgets[mode].allowed_loss(hit_rate)) for mode in MODES}
-            calibration[scoring][length] = {
-                mode: DialStop(x=x, **judge.headline(trial.lists(terms, length, x))) for mode, x in xs.items()
+    mode_xs: ModeXs = {scoring: {exclude_seen: {} for exclude_seen in EXCLUDE_SEEN} for scoring in SCORINGS}
+    for (trial, xs), scoring in product(_trials(usual, cases), SCORINGS):
+        found, ranks = trial.ranks(trial.terms(scoring), xs)
+        groups, group_sizes = trial.judge.target_groups[found], np.bincount(trial.judge.target_groups)
+        for count in (count for count in _COUNTS if count < trial.pool):
+            hit_rate, losses = loss_bounds(ranks < count, groups, group_sizes)
+            mode_xs[scoring][trial.exclude_seen].setdefault(count, {})[trial.pool] = {
+                mode: furthest_x(losses, spent * budgets[mode].allowed_loss(hit_rate), xs) for mode in MODES
             }
-    return calibration
+    return mode_xs
+
+
+def _trials(usual: Trial, cases: Cases) -> Iterator[tuple[Trial, Array]]:
+    """One for each pool and `exclude_seen`, with the xs to try."""
+    yield usual, XS
+    sample, pools = cases.sample(_OTHER_CASES), sorted({usual.pool, *_OTHER_POOLS})
+    for exclude_seen in EXCLUDE_SEEN:
+        widest = validation_trial(usual.bundle, sample, pools[-1], exclude_seen)
+        for pool in pools:
+            if (exclude_seen, pool) != (usual.exclude_seen, usual.pool):
+                yield widest.narrowed(pool), _OTHER_XS
+
+
+def dial_stops(usual: Trial, mode_xs: ModeXs) -> dict[Scoring, dict[int, dict[Mode, DialStop]]]:
+    """What each mode gave on validation data, at the model's defaults."""
+    stops: dict[Scoring, dict[int, dict[Mode, DialStop]]] = {}
+    for scoring in SCORINGS:
+        terms, by_count = usual.terms(scoring), mode_xs[scoring][usual.exclude_seen]
+        stops[scoring] = {
+            count: {
+                mode: DialStop(x=x, **usual.judge.headline(usual.lists(terms, count, x)))
+                for mode, x in by_count[count][usual.pool].items()
+            }
+            for count in _REPORTED_COUNTS
+        }
+    return stops
 
 
 def loss_bounds(hits: Array, groups: Ints, group_sizes: Ints) -> tuple[float, Array]:
@@ -48,11 +87,11 @@ def loss_bounds(hits: Array, groups: Ints, group_sizes: Ints) -> tuple[float, Ar
     return hits[:, 0].sum() / total, by_group.sum(0) / total + Z_95 * np.hypot(errors, 1 / total)
 
 
-def furthest_x(losses: Array, budget: float) -> float:
+def furthest_x(losses: Array, budget: float, xs: Array = XS) -> float:
     """The last x within the budget. A dip beyond a clear breach is luck, so the search ends at twice the budget."""
     breaches = np.flatnonzero(losses > 2 * budget)
     within = np.flatnonzero(losses[: breaches[0] if len(breaches) else None] <= budget)
-    return float(XS[within[-1]]) if len(within) else 1.0
+    return float(xs[within[-1]]) if len(within) else 1.0
 
 
 def fit_temperature(trial: Trial) -> float:

@@ -17,7 +17,9 @@ from backlist_trainer.evaluation.sampled import sample_negatives, sampled_trial
 from backlist_trainer.evaluation.summary import FULL_RANKING, Figures, summarise, sweep
 from backlist_trainer.evaluation.trial import Trial
 from backlist_trainer.events import EventLog
+from backlist_trainer.feedback import rated_below
 from backlist_trainer.splits import Audience, Cases, make_cases
+from backlist_trainer.visitors import without_outliers
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Evaluation:
 
 def cases_for(bundle: Bundle, log: EventLog, audience: Audience | None = None) -> Cases:
     audience = audience or ("users" if "user_ids" in bundle.tables else "sessions")
+    if audience == "sessions":
+        log = log.take(~rated_below(log, bundle.manifest.dislikes_below))
+    log = without_outliers(log)[0]
     cases = make_cases(log, audience, rows_in(log.item_ids, bundle.item_rows), rows_in(log.user_ids, bundle.user_rows))
     if not len(cases):
         raise InputError(f"the test log has no {'users' if audience == 'users' else 'sessions of two or more events'}")
@@ -72,6 +77,7 @@ def evaluate(
     request = recommend_request(bundle.model, **fields)
     options = read_options(bundle.manifest, request.count, request.novelty, request.filter)
     if protocol.negatives:
+        cases = cases.without_dislikes(bundle.manifest.dislikes_below)
         trial = sampled_trial(bundle, cases, sample_negatives(bundle, cases, protocol.negatives))
     else:
         trial = Trial.run(bundle, cases, options.pool, options.exclude_seen)

@@ -1,5 +1,7 @@
 """The papers' other protocol: each target is ranked among a few items that its subject never chose."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from backlist.arrays import Ints, Ragged, kernel
@@ -9,13 +11,13 @@ from backlist.errors import InputError
 from backlist.histories import Histories
 from backlist_ranker.ranker import Ranker
 from backlist_ranker.retrieval import Pools
-from backlist_trainer.evaluation.trial import Trial
+from backlist_trainer.evaluation.trial import Trial, errors_of_ratings
 from backlist_trainer.splits import Cases
 
 
 def sample_negatives(bundle: Bundle, cases: Cases, count: int, seed: int = 0) -> Ints:
     """For each target, distinct live items that are neither in its subject's history nor among its targets."""
-    seen, targets = Histories(bundle.arrays).seen(cases.subjects)[0], cases.targets
+    seen, targets = Histories(bundle).seen(cases.subjects)[0], cases.targets
     taken = seen.beside(targets.where(targets.values != UNKNOWN)).distinct()
     taken = taken.where(taken.values < bundle.manifest.live_items)
     if bundle.manifest.live_items - taken.lengths.max() < count:
@@ -41,7 +43,8 @@ def sampled_trial(bundle: Bundle, cases: Cases, negatives: Ints) -> Trial:
     def retrieve(ranker: Ranker, queries: Queries, rows: Ints) -> Pools:
         return ranker.pools_among(queries, candidates[rows])
 
-    return Trial.retrieving(bundle, single, "none", retrieve)
+    trial = Trial.retrieving(bundle, single, "none", retrieve)
+    return replace(trial, rating_errors=errors_of_ratings(bundle, cases), sampled=True)
 
 
 @kernel

@@ -7,9 +7,9 @@ import numpy as np
 from backlist.arrays import Mask
 from backlist.batches import UNKNOWN
 from backlist.limits import DEFAULT_COUNT
-from backlist.manifest import MODES, SCORINGS, Scoring
-from backlist_ranker.options import calibrated_x
-from backlist_trainer.evaluation.metrics import Listed, rating_errors, sacrifice_ratio
+from backlist.manifest import MODES, SCORINGS, Mode, Scoring
+from backlist_ranker.options import default_pool, mode_setting
+from backlist_trainer.evaluation.metrics import Listed, sacrifice_ratio
 from backlist_trainer.evaluation.statistics import standard_error
 from backlist_trainer.evaluation.trial import Trial
 
@@ -20,18 +20,28 @@ SWEEP = np.round(np.linspace(1, -1, 21), 1).tolist()
 Figures = dict[str, Any]
 
 
+def _mode_setting(trial: Trial, mode: Mode, scoring: Scoring, count: int) -> tuple[float, int]:
+    """A mode's x and pool, as a server would choose them. Sampled negatives get the x of the model's defaults."""
+    manifest = trial.bundle.manifest
+    if trial.sampled:
+        usual = (manifest.ranking.exclude_seen, count, default_pool(manifest, count))
+        return mode_setting(manifest, mode, scoring, *usual)[0], trial.pool
+    return mode_setting(manifest, mode, scoring, trial.exclude_seen, count, trial.pool)
+
+
 def dial_positions(trial: Trial, scoring: Scoring, count: int) -> dict[str, float]:
-    return {RELEVANCE_ONLY: 1.0, **{mode: calibrated_x(trial.bundle.manifest, scoring, mode, count) for mode in MODES}}
+    return {RELEVANCE_ONLY: 1.0, **{mode: _mode_setting(trial, mode, scoring, count)[0] for mode in MODES}}
 
 
 def named_lists(
     trial: Trial, scoring: Scoring, count: int, xs: dict[str, float], *, baselines: bool
 ) -> dict[str, Listed]:
-    terms = trial.terms(scoring)
-    return {
-        **{name: trial.lists(terms, count, x) for name, x in xs.items()},
-        **(trial.baselines(count) if baselines else {}),
-    }
+    for_modes = trial.narrowed(_mode_setting(trial, "balanced", scoring, count)[1])
+    lists: dict[str, Listed] = {}
+    for name, x in xs.items():
+        own = for_modes if name in MODES else trial
+        lists[name] = own.lists(own.terms(scoring), count, x)
+    return {**lists, **(trial.baselines(count) if baselines else {})}
 
 
 def summarise(
@@ -58,7 +68,7 @@ def summarise(
     figures = {
         "protocol": protocol,
         "count": count,
-        "pool": trial.pools.items.shape[1],
+        "pool": trial.pool,
         "scoring": scoring,
         "exclude_seen": trial.exclude_seen,
         "cases": len(cases),
@@ -72,8 +82,8 @@ def summarise(
             "mean": float(lead.mean()),
             "error": standard_error(lead, judge.target_groups),
         }
-    if len(trial.predicted_ratings) and cases.ratings is not None:
-        figures["ratings"] = rating_errors(trial.predicted_ratings, cases.ratings)
+    if trial.rating_errors:
+        figures["ratings"] = trial.rating_errors
     return figures
 
 

@@ -88,3 +88,4 @@ class Method(Generic[OwnSettings]):
     audience: Audience
     settings: type[OwnSettings]
     learner: Callable[[Task, OwnSettings, Worker], Learner]
+    models_ratings: bool = False  # If not, it takes every event for interest, and is not shown the dislikes.

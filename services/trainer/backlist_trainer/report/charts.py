@@ -26,7 +26,7 @@ def svg(figure: Figure) -> str:
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def frontier(sweep: Sweep, mode_xs: dict[str, dict[str, float]], count: int) -> Figure:
+def frontier(sweep: Sweep, mode_xs: dict[str, dict[str, float]], hit_rate_name: str) -> Figure:
     """Cut off a little past the most novel mode: the rest of the curve would flatten the part that matters."""
     figure, (axes,) = _figure(1, 4.2)
     marked = []
@@ -41,14 +41,14 @@ def frontier(sweep: Sweep, mode_xs: dict[str, dict[str, float]], count: int) -> 
     top = max(point["hit_rate"] for points in sweep.values() for point in points)
     margin = max(top - min(marked), 0.02 * top, 1e-3)
     axes.set_ylim(max(top - 1.4 * margin, 0), top + 0.1 * margin)
-    _label(axes, "Share of the lists from the long tail", f"Hit@{count}", percent="xy")
+    _label(axes, "Share of the lists from the long tail", hit_rate_name, percent="xy")
     axes.legend(frameon=False, ncols=2)
     return figure
 
 
-def by_x(sweep: Sweep, count: int) -> Figure:
+def by_x(sweep: Sweep, hit_rate_name: str) -> Figure:
     figure, panels = _figure(3, 3)
-    titles = {"hit_rate": f"Hit@{count}", "tail_share": "Tail share", "min_max_novelty": "Min-max novelty"}
+    titles = {"hit_rate": hit_rate_name, "tail_share": "Tail share", "min_max_novelty": "Min-max novelty"}
     for axes, (metric, title) in zip(panels, titles.items(), strict=True):
         for scoring, points in sweep.items():
             axes.plot(_of(points, "x"), _of(points, metric), color=_COLOURS[scoring], label=scoring.upper())

@@ -12,6 +12,7 @@ from backlist.arrays import Mask
 from backlist.manifest import SCORINGS
 from backlist_trainer.evaluation.holdout import Evaluation
 from backlist_trainer.evaluation.metrics import Listed
+from backlist_trainer.evaluation.naming import hit_rate_name
 from backlist_trainer.evaluation.summary import RELEVANCE_ONLY, dial_positions, named_lists
 from backlist_trainer.evaluation.trial import Trial
 from backlist_trainer.report import charts
@@ -42,7 +43,7 @@ def frontier_chart(evaluation: Evaluation) -> Figure:
     mode_xs: dict[str, dict[str, float]] = {
         scoring: dial_positions(evaluation.trial, scoring, count) for scoring in SCORINGS
     }
-    return charts.frontier(evaluation.figures["sweep"], mode_xs, count)
+    return charts.frontier(evaluation.figures["sweep"], mode_xs, hit_rate_name(evaluation.figures))
 
 
 def write_report(path: Path, evaluation: Evaluation) -> None:
@@ -53,7 +54,7 @@ def write_report(path: Path, evaluation: Evaluation) -> None:
     shown = {_title(name): trial.judge.exposure(lists[name]) for name in (RELEVANCE_ONLY, "balanced", "novel")}
     drawn = {
         "frontier": frontier_chart(evaluation),
-        "by_x": charts.by_x(figures["sweep"], figures["count"]),
+        "by_x": charts.by_x(figures["sweep"], hit_rate_name(figures)),
         "exposure": charts.exposure({"Training events": clicks, **shown}, clicks),
         "learning": charts.learning_curve(trial.bundle.manifest.metrics["curve"]),
     }
@@ -61,6 +62,7 @@ def write_report(path: Path, evaluation: Evaluation) -> None:
     environment.filters |= {"percent": "{:.2%}".format, "named": _title}
     page = environment.get_template("page.html").render(
         **figures,
+        hit_rate_name=hit_rate_name(figures),
         charts={name: Markup(charts.svg(figure)) for name, figure in drawn.items()},
         slices=_slices(trial, lists),
         examples=_examples(trial, {name: lists[name] for name in (RELEVANCE_ONLY, "balanced", "novel")}),

@@ -11,4 +11,4 @@ def _learner(task: Task, settings: McTimeSvdSettings, worker: Worker) -> Learner
     return (PerClusterLearner if settings.variant == "published" else SharedItemsLearner)(task, settings, worker)
 
 
-METHOD = Method("mc-timesvd", "users", McTimeSvdSettings, _learner)
+METHOD = Method("mc-timesvd", "users", McTimeSvdSettings, _learner, models_ratings=True)

@@ -24,6 +24,8 @@ _PRIOR_SHRINKAGE = 50
 _CLUSTER_WEIGHT = 0.2
 # What a standard deviation of rating adds, as a share of the usual exposure, which is far lower in a large catalogue.
 _RATING_WEIGHT = 0.15
+# An item with the lowest rating weighs this much in a history, and one halfway to the mean rating or above weighs 1.
+_LOWEST_LIKING = -0.25
 
 
 class SharedItemsLearner:
@@ -88,12 +90,14 @@ class SharedItemsLearner:
             _CLUSTER_WEIGHT * as_floats(clusters.exposure),
             exposure.item_vectors,
         ]
+        lowest = self._ratings.range[0]
+        curve = [[lowest, (lowest + self._ratings.mean) / 2], [_LOWEST_LIKING, 1.0]]
         vectors = np.hstack(parts, dtype=np.float32)
         return Snapshot(
             vectors,
             (np.arange(vectors.shape[1]) >= vectors.shape[1] - settings.exposure_rank).astype(np.float32),
             "ratings",
-            {"query": ["rating", "clusters", "exposure"], "recency": exposure.recency},
+            {"query": ["rating", "clusters", "exposure"], "recency": exposure.recency, "liking_curve": curve},
             {
                 **arrays,
                 **clusters.arrays,

@@ -4,4 +4,4 @@ from backlist_trainer.methods.base import Method
 from backlist_trainer.methods.tfpgm.learner import TfpgmLearner
 from backlist_trainer.methods.tfpgm.settings import TfpgmSettings
 
-METHOD = Method("tfpgm", "users", TfpgmSettings, TfpgmLearner)
+METHOD = Method("tfpgm", "users", TfpgmSettings, TfpgmLearner, models_ratings=True)
