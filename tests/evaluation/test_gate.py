@@ -143,7 +143,7 @@ def test_a_model_that_is_worse_on_the_latest_events_is_refused(events, items, li
     stable = live.load("pnw")
     stable.amend(metrics={**stable.manifest.metrics, "lead_over_popularity": {"mean": 0, "error": 0.01}})
     live.promote("pnw", live.save("pnw", stable))
-    release = train(events, live.location, items=items, settings={"dimensions": 6})
+    release = train(events, live.location, items=items, settings={"dimensions": 4, "catch_up": True})
     assert "events that came after the stable version" in "; ".join(release.objections)
 
 

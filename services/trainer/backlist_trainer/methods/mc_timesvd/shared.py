@@ -25,7 +25,7 @@ _CLUSTER_WEIGHT = 0.2
 # What a standard deviation of rating adds, as a share of the usual exposure, which is far lower in a large catalogue.
 _RATING_WEIGHT = 0.15
 # An item with the lowest rating weighs this much in a history, and one halfway to the mean rating or above weighs 1.
-_LOWEST_LIKING = -0.25
+_LOWEST_LIKING = -0.1
 
 
 class SharedItemsLearner:
