@@ -1,6 +1,7 @@
 """A folder as a backend of `Objects`: durable atomic writes, file permissions and conditional writes."""
 
 import fcntl
+import logging
 import os
 import secrets
 import shutil
@@ -8,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from obstore.store import LocalStore
+
+logger = logging.getLogger(__name__)
 
 _LOCK_FILE = ".lock"
 _ATTEMPTS = 3
@@ -28,14 +31,20 @@ class Folder:
         """Compare-and-swap under the store's lock, which ends with its process. None stands for no file."""
         file, lock = self._root / path, self._open_lock()
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if (file.read_bytes() if file.exists() else None) != before:
+            if not self._acquire(lock) or (file.read_bytes() if file.exists() else None) != before:
                 return False
             file.unlink() if after is None else self.write(path, after, private=False)
-        except BlockingIOError:
-            return False
         finally:
             os.close(lock)
+        return True
+
+    def _acquire(self, lock: int) -> bool:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            logger.warning("cannot lock %s, so of two changes at once one can be lost: %s", self._root, error)
         return True
 
     def _open_lock(self) -> int:

@@ -77,8 +77,8 @@ class Bucket:
         except FileNotFoundError:
             if after is not None:
                 raise
-        except BaseError as error:
-            if "<Code>NotImplemented</Code>" not in str(error):
+        except (BaseError, NotImplementedError) as error:  # The second is for AWS_CONDITIONAL_PUT=disabled.
+            if isinstance(error, BaseError) and "<Code>NotImplemented</Code>" not in str(error):
                 raise
             logger.warning("%s has no conditional writes, so of two changes at once one can be lost", self._url)
             self.store.delete(path) if after is None else self.store.put(path, after)

@@ -1,11 +1,12 @@
 """Several writers on one store, in a folder and on S3; and an S3 that misbehaves."""
 
 import http.client
-import multiprocessing
 import os
+import subprocess
+import sys
 import threading
 import traceback
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
@@ -85,15 +86,14 @@ def test_ending_a_canary_spares_one_that_starts_meanwhile(location, store, monke
 
 
 def test_processes_lose_no_update(location):
-    # A closure would not reach another process, so each runs this text.
     program = f"""
 from backlist.objects import Objects
 for _ in range(40):
     Objects({location!r}).update("m/count", lambda count: b"%d" % (int(count or 0) + 1))
     assert "count" in Objects({location!r}).under("m")
 """
-    with ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as processes:
-        list(processes.map(exec, [program] * 3, [{}] * 3))
+    processes = [subprocess.Popen([sys.executable, "-c", program]) for _ in range(3)]
+    assert [process.wait(300) for process in processes] == [0, 0, 0]
     assert Objects(location).find("m/count") == b"120"
 
 

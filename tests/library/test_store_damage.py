@@ -232,7 +232,8 @@ def test_a_stalled_look_at_the_store_stops_the_gauge_that_the_alert_reads(own_st
     thread.start()
     try:
         assert stalled.wait(60)
-        assert began <= checked() <= (during := time.time())
+        during = time.time()
+        assert began <= checked() <= during
         resumed.set()
         eventually(lambda: checked() > during)
     finally:

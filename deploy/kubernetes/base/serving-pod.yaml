@@ -17,6 +17,8 @@ spec:
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
+        # The training pods' group. Only its members and the owner can read a bundle.
+        supplementalGroups: [10001]
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: backlist
