@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+import time
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +20,7 @@ logger = logging.getLogger(__name__)
 _SILENCE = timedelta(seconds=5)  # A request that receives nothing for this long is sent again.
 _REQUEST = timedelta(minutes=2)  # Enough for one part of a large object on a slow link.
 _RETRIES = timedelta(seconds=30)
+_FIRST_PAUSE = timedelta(seconds=0.2)
 _SMALL_BYTES = 2**16
 _PARTS_AT_ONCE = 4
 
@@ -37,7 +40,7 @@ def open_s3(url: str, *, for_uploads: bool = False, if_match: str | None = None)
         retry_config={
             "max_retries": 100,  # The time runs out first.
             "retry_timeout": _RETRIES + _REQUEST * for_uploads,
-            "backoff": {"init_backoff": timedelta(seconds=0.2), "max_backoff": timedelta(seconds=3), "base": 2},
+            "backoff": {"init_backoff": _FIRST_PAUSE, "max_backoff": timedelta(seconds=3), "base": 2},
         },
     )
 
@@ -66,23 +69,28 @@ class Bucket:
 
     def swap(self, path: str, before: bytes | None, e_tag: str | None, after: bytes | None) -> bool:
         """Compare-and-swap by If-Match and If-None-Match. None stands for no object."""
-        try:
-            if after is None:
-                open_s3(self._url, if_match=e_tag).delete(path)
-            else:
-                self.store.put(path, after, mode="create" if before is None else {"e_tag": e_tag})
-        except (AlreadyExistsError, PreconditionError) as error:
-            # If the answer to a write was lost, its repeat conflicts with the write itself.
-            return bool(re.search(r"after \d+ retries", str(error))) and self._holds(path, after)
-        except FileNotFoundError:
-            if after is not None:
-                raise
-        except (BaseError, NotImplementedError) as error:  # The second is for AWS_CONDITIONAL_PUT=disabled.
-            if isinstance(error, BaseError) and "<Code>NotImplemented</Code>" not in str(error):
-                raise
-            logger.warning("%s has no conditional writes, so of two changes at once one can be lost", self._url)
-            self.store.delete(path) if after is None else self.store.put(path, after)
-        return True
+        deadline, repeated = time.monotonic() + _RETRIES.total_seconds(), False
+        while True:
+            try:
+                if after is None:
+                    with suppress(FileNotFoundError):
+                        open_s3(self._url, if_match=e_tag).delete(path)
+                else:
+                    self.store.put(path, after, mode="create" if before is None else {"e_tag": e_tag})
+                return True
+            except (AlreadyExistsError, PreconditionError) as error:
+                # If the answer to a write was lost, its repeat conflicts with the write itself.
+                return bool(repeated or re.search(r"after \d+ retries", str(error))) and self._holds(path, after)
+            except (BaseError, NotImplementedError) as error:  # The second is for AWS_CONDITIONAL_PUT=disabled.
+                if isinstance(error, NotImplementedError) or "<Code>NotImplemented</Code>" in str(error):
+                    logger.warning("%s has no conditional writes, so of two changes at once one can be lost", self._url)
+                    self.store.delete(path) if after is None else self.store.put(path, after)
+                    return True
+                # The library does not repeat a conditional write that got no answer, since it may have landed.
+                if "HTTP error" not in str(error) or time.monotonic() > deadline:
+                    raise
+                repeated = True
+                time.sleep(_FIRST_PAUSE.total_seconds())
 
     def _holds(self, path: str, content: bytes | None) -> bool:
         try:

@@ -87,14 +87,16 @@ def test_ending_a_canary_spares_one_that_starts_meanwhile(location, store, monke
 
 def test_processes_lose_no_update(location):
     program = f"""
+import os
 from backlist.objects import Objects
-for _ in range(40):
-    Objects({location!r}).update("m/count", lambda count: b"%d" % (int(count or 0) + 1))
-    assert "count" in Objects({location!r}).under("m")
+for number in range(40):
+    entry = b"%d-%d " % (os.getpid(), number)
+    Objects({location!r}).update("m/entries", lambda entries: (entries or b"") + entry)
+    assert "entries" in Objects({location!r}).under("m")
 """
     processes = [subprocess.Popen([sys.executable, "-c", program]) for _ in range(3)]
     assert [process.wait(300) for process in processes] == [0, 0, 0]
-    assert Objects(location).find("m/count") == b"120"
+    assert len(set(Objects(location).find("m/entries").split())) == 120
 
 
 def test_a_damaged_label_is_restored_with_its_hold(location, store):
@@ -127,7 +129,9 @@ def faults(s3, monkeypatch):
             headers = [(name, value) for name, value in response.getheaders() if name in self.RELAYED]
             content = response.read()
             connection.close()
-            return self.answer(500 if fault == "lose the answer" else response.status, headers, content)
+            if fault == "write, then hang up":
+                return None
+            return self.answer(500 if fault == "write, then fail" else response.status, headers, content)
 
         def answer(self, status, headers, content):
             self.send_response(status)
@@ -155,8 +159,9 @@ def test_a_stalled_request_and_a_burst_of_503s_are_outlasted(s3, faults):
     assert (Objects(s3).find("ready"), faults) == (b"yes", [])
 
 
-def test_a_write_whose_answer_was_lost_is_applied_once(s3, faults):
-    faults.append(("PUT", "lose the answer"))
+@pytest.mark.parametrize("fault", ["stall", "write, then fail", "write, then hang up"])
+def test_a_conditional_write_with_no_clear_answer_is_applied_once(s3, faults, fault):
+    faults.append(("PUT", fault))
     Objects(s3).update(path := uuid4().hex, lambda before: (before or b"") + b"x")
     assert (Objects(s3).find(path), faults) == (b"x", [])
 
