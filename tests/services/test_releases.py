@@ -10,7 +10,19 @@ from backlist import Client, LocalClient, recommend_request
 from backlist.errors import VersionNotLoadedError
 from backlist.v1.types_pb2 import Source
 from backlist_cli.processes import running
-from support import SESSION, eventually, ids, metric, save_copy, steady_load
+from support import (
+    NOT_SERVING,
+    SERVING,
+    SESSION,
+    damage,
+    drop_backups,
+    eventually,
+    ids,
+    metric,
+    probe,
+    save_copy,
+    steady_load,
+)
 
 
 @pytest.fixture
@@ -200,3 +212,18 @@ def test_metrics_answer_while_a_worker_hangs_and_show_its_stall(store):
         finally:
             worker.send_signal(signal.SIGCONT)
         eventually(lambda: metric(server, "backlist_store_checked_seconds") > stalled)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_server_that_lacks_a_model_serves_the_rest_and_is_not_ready_until_it_is_mended(own_store, workers):
+    own_store.promote("pnw", version := save_copy(own_store, "pnw"))
+    drop_backups(own_store, "pnw")
+    damage(own_store, "pnw/labels/stable")
+    arguments = ("--store", own_store.location, f"--workers={workers}", "--poll-seconds=0.05", "--health-port=0")
+    with running("serve", *arguments) as server, Client(server.address) as client:
+        assert client.recommend("srgnn", session=SESSION).source == Source.MODEL
+        assert probe(server) == NOT_SERVING
+        assert any("pnw/labels/stable" in line for line in server.log)
+        own_store.promote("pnw", version)
+        eventually(lambda: probe(server) == SERVING)
+        assert client.recommend("pnw", user_id="U1").model_version == version
