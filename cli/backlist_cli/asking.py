@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # As many as fit a batch at the largest count.
 _BATCH = limits.MAX_BATCH_ITEMS // limits.MAX_COUNT
+# A value takes two bytes at least, so a batch of this size is within every limit on a call.
+_BATCH_BYTES = 2 * limits.MAX_REQUEST_MESSAGES
 
 
 def connect(store: str, target: str | None, credentials: dict[str, Any]) -> "Client | LocalClient":
@@ -66,11 +68,16 @@ def answer_one(client: "Client | LocalClient", model: str, fields: dict[str, Any
 def answer_lines(client: "Client | LocalClient", path: Path, model: str, fields: dict[str, Any]) -> None:
     """The options stand in for what a line leaves out."""
     batch: list[tuple[int, pb.RecommendRequest]] = []
-    for entry in _requests(path, recommend_request(model, **fields)):
-        batch.append(entry)
+    size = 0
+    for number, request in _requests(path, recommend_request(model, **fields)):
+        if size + request.ByteSize() > _BATCH_BYTES and batch:
+            _answer(client, batch, path)
+            batch, size = [], 0
+        batch.append((number, request))
+        size += request.ByteSize()
         if len(batch) == _BATCH:
             _answer(client, batch, path)
-            batch = []
+            batch, size = [], 0
     _answer(client, batch, path)
 
 

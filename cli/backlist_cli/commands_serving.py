@@ -33,7 +33,7 @@ class Running:
         None
     )
     workers: Annotated[int, _option("workers", "Processes, each of which uses one core.", min=1)] = 1
-    max_pending: Annotated[int, _option("max-pending", "Calls that may wait for each worker.", min=1)] = 256
+    max_pending: Annotated[int, _option("max-pending", "Light calls that may wait for a worker.", min=1)] = 256
     poll_seconds: Annotated[float, _option("poll-seconds", "How often to look at the store.", min=0.05)] = 2
     keep_seconds: Annotated[float, _option("keep-seconds", "How long a version outlives its use.", min=0)] = 30
     shutdown_delay: Annotated[float, _option("shutdown-delay", "Seconds to go on serving after SIGTERM.", min=0)] = 0

@@ -1,6 +1,7 @@
 """Wires the services to a store. Each function imports only its own service."""
 
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,8 +52,10 @@ def serve_ranker(
 
     gpu = search_gpu(device)
     models = _watch("ranker", settings, lambda bundle: Model(Ranker(bundle, gpu), RemoteEncoder(connection, bundle)))
-    connection = EncoderConnection(encoder, credentials)  # After tracing is set up, which wraps new channels.
-    serve([_ranker_service(models, impression_log, remote_encoder=True)], models, settings, announce)
+    # After tracing is set up, which wraps new channels.
+    with closing(EncoderConnection(encoder, credentials)) as connection:
+        service = _ranker_service(models, impression_log, remote_encoder=True)
+        serve([service], models, settings, announce, connection.problem)
 
 
 def _watch(service: str, settings: ServerSettings, build: Callable[[Bundle], Loaded]) -> WatchedModels[Loaded]:

@@ -14,14 +14,12 @@ MAX_BATCH = 1_000
 MAX_BATCH_ITEMS = 100_000
 MAX_COUNT = 1_000
 MAX_FILTER_IDS = 100_000
-MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_POOL = 5_000
+MAX_REQUEST_BYTES = 16 * 2**20
+MAX_REQUEST_MESSAGES = 1_000_000
+MAX_REQUEST_STRINGS = 2_000_000
+MAX_RESPONSE_BYTES = 64 * 2**20
 MAX_SUBJECT_EVENTS = 10_000
-
-MESSAGE_SIZE_OPTIONS = [
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
-]
 
 
 def check_size(what: str, size: int, limit: int) -> None:

@@ -1,19 +1,28 @@
 """`backlist.v1.EncoderService`."""
 
-import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import NamedTuple
 
-from backlist import limits
+from backlist import costs, limits
 from backlist.errors import InputError
 from backlist.packing import pack_queries
-from backlist.serving.batching import MAX_JOINED, Batcher, Result
+from backlist.serving.admission import Call
+from backlist.serving.batching import MAX_JOINED, MAX_JOINED_BYTES, Batcher
 from backlist.serving.calls import Handler
 from backlist.v1 import encoder_pb2 as pb
 from backlist.v1.types_pb2 import Subject
-from backlist.wire import check_subject, positions_by_key, write_queries
+from backlist.validation import check_subject
+from backlist.wire import positions_by_key, write_queries
 from backlist_encoder.encoder import Encoder
 
-_Job = tuple[Encoder, Subject]
+# `EncodePacked` cannot answer in slices, so its work in one call is bounded. A ranker sends far less.
+_MOST_PACKED_COST = 20 * costs.SLICE_COST
+
+
+class _Job(NamedTuple):
+    encoder: Encoder
+    subject: Subject
+    cost: int
 
 
 class EncoderService:
@@ -27,38 +36,63 @@ class EncoderService:
     def handlers(self) -> dict[str, Handler]:
         return {"Encode": self._encode, "BatchEncode": self._batch_encode, "EncodePacked": self._encode_packed}
 
-    async def _encode(self, request: pb.EncodeRequest, deadline: float) -> pb.EncodeResponse:
-        return await self._batcher.submit(self._job(request))
+    async def _encode(self, request: pb.EncodeRequest, call: Call) -> pb.EncodeResponse:
+        job = self._job(request) if call.small else await call.compute(self._job, request)
+        if call.stays_light(job.cost):
+            return await self._batcher.submit(job)
+        return (await call.compute(_encode, [job])).responses[0]
 
-    async def _batch_encode(self, request: pb.BatchEncodeRequest, deadline: float) -> pb.BatchEncodeResponse:
+    async def _batch_encode(self, request: pb.BatchEncodeRequest, call: Call) -> pb.BatchEncodeResponse | bytes:
         limits.check_size("requests in a batch", len(request.requests), limits.MAX_BATCH)
-        jobs = [self._job(one) for one in request.requests]
-        return await _unless_long(len(jobs), lambda: _encode(jobs))
+        unchecked = map(self._job, request.requests)
+        few = call.small and len(request.requests) <= MAX_JOINED
+        jobs: list[_Job] = list(unchecked) if few else await call.compute(list, unchecked)
+        if call.stays_light(sum(job.cost for job in jobs)):
+            return _encode(jobs)
 
-    async def _encode_packed(self, request: pb.EncodePackedRequest, deadline: float) -> pb.EncodePackedResponse:
-        subjects = request.subjects[:]
-        if not subjects or not request.version:
-            raise InputError("the request needs a version and at least one subject")
-        limits.check_size("subjects in a batch", len(subjects), limits.MAX_BATCH)
+        async def parts() -> AsyncIterator[bytes]:
+            for some in costs.slices(jobs, [job.cost for job in jobs]):
+                yield await call.compute(lambda own: _encode(own).SerializeToString(), some)
+
+        return await call.join(parts())
+
+    async def _encode_packed(self, request: pb.EncodePackedRequest, call: Call) -> pb.EncodePackedResponse:
+        limits.check_size("subjects in a batch", len(request.subjects), limits.MAX_BATCH)
+        if not (subjects := request.subjects[:]):
+            return pb.EncodePackedResponse()  # A ranker's probe.
+        if not request.version:
+            raise InputError("the request needs a version")
         encoder = self._find(request.model, request.version, "")
-        for subject in subjects:
-            check_subject(subject)
-        return await _unless_long(len(subjects), lambda: pack_queries(*encoder.encode_messages(subjects)))
+
+        def check() -> int:
+            return sum([costs.subject_cost(check_subject(subject)) for subject in subjects])
+
+        def encode() -> pb.EncodePackedResponse:
+            return pack_queries(*encoder.encode_messages(subjects))
+
+        # Light calls that a ranker has joined stay light here.
+        joined = len(subjects) <= MAX_JOINED and call.size <= MAX_JOINED_BYTES
+        cost = check() if joined else await call.compute(check)
+        trained = sum([costs.trained_items(encoder.bundle, subject) for subject in subjects])
+        cost += trained // costs.IDS_PER_UNIT
+        if joined and cost <= MAX_JOINED * costs.LIGHT_COST:
+            return encode()
+        if cost > _MOST_PACKED_COST and len(subjects) > 1:
+            raise InputError("the subjects have too many events in all: send fewer in each call")
+        call.reserve_cost(cost)
+        return await call.compute(encode)
 
     def _job(self, request: pb.EncodeRequest) -> _Job:
-        check_subject(request.subject)
-        return self._find(request.model, request.version, request.label), request.subject
-
-
-async def _unless_long(subjects: int, work: Callable[[], Result]) -> Result:
-    """Works on the event loop, unless that would hold up the other calls."""
-    return work() if subjects <= MAX_JOINED else await asyncio.to_thread(work)
+        subject = request.subject
+        events = check_subject(subject)
+        encoder = self._find(request.model, request.version, request.label)
+        return _Job(encoder, subject, costs.subject_cost(events + costs.trained_items(encoder.bundle, subject)))
 
 
 def _encode(jobs: Sequence[_Job]) -> pb.BatchEncodeResponse:
     batch = pb.BatchEncodeResponse()
     messages = [batch.responses.add().query for _ in jobs]
-    for encoder, positions in positions_by_key(encoder for encoder, _ in jobs).items():
-        queries, unknown = encoder.encode_messages([jobs[position][1] for position in positions])
+    for encoder, positions in positions_by_key(job.encoder for job in jobs).items():
+        queries, unknown = encoder.encode_messages([jobs[position].subject for position in positions])
         write_queries(encoder.bundle, queries, unknown, [messages[position] for position in positions])
     return batch

@@ -18,7 +18,8 @@ class ImpressionLog:
     def __init__(self, path: Path) -> None:
         self._file = path.open("ab", buffering=0)
 
-    def write(self, models: Sequence[str], responses: Sequence[ListResponse]) -> None:
+    def write(self, lists: Sequence[tuple[str, ListResponse]]) -> None:
+        """Takes each list with its model's name."""
         entries = (
             {
                 "time": round(time.time(), 3),
@@ -29,7 +30,7 @@ class ImpressionLog:
                 "x": response.x,
                 "items": [item.id for item in response.items],
             }
-            for model, response in zip(models, responses, strict=True)
+            for model, response in lists
         )
         try:
             # One append, so that the lines of several workers do not interleave.

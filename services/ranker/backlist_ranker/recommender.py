@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from backlist import limits
+from backlist import costs, limits
 from backlist.arrays import Ints, Mask
 from backlist.batches import Queries
 from backlist.bundle import rows_in
@@ -16,7 +16,8 @@ from backlist.errors import BacklistError, InputError, VersionNotLoadedError
 from backlist.models import Models
 from backlist.v1 import ranker_pb2 as pb
 from backlist.v1.types_pb2 import Subject
-from backlist.wire import UnknownIds, check_subject, positions_by_key, read_queries, read_subjects
+from backlist.validation import check_query, check_subject
+from backlist.wire import UnknownIds, positions_by_key, read_queries, read_subjects
 from backlist_ranker.model import Model
 from backlist_ranker.options import Options, read_options
 from backlist_ranker.ranker import Lists, Ranker
@@ -25,6 +26,10 @@ from backlist_ranker.responses import ListResponse
 ListRequest = pb.RecommendRequest | pb.RankRequest | pb.SimilarItemsRequest
 Request = TypeVar("Request", bound=ListRequest)
 Response = TypeVar("Response", bound=ListResponse)
+Value = TypeVar("Value")
+
+# Similar items are retrieved several times as deep as their pool.
+_SIMILAR_COST_PER_CANDIDATE = 4
 
 
 class Observer(Protocol):
@@ -41,12 +46,24 @@ class Plan(Generic[Request]):
     events: int  # How many item ids it gives.
     versions: Sequence[Model[Any]]  # The one to use, then those to fall back on.
     options: Options
+    cost: int  # In the units of `backlist.costs`.
     deadline: float = math.inf  # On the clock of `time.monotonic`.
+    abandoned: bool = False  # Set once it was answered without the encoder, so that it gets no second list.
 
 
 RecommendPlan = Plan[pb.RecommendRequest]
 # Takes the positions of the plans that ask alike, their options and their eligible items.
 MakeLists = Callable[[list[int], Options, Mask | None], Lists]
+
+
+class Encoded(NamedTuple):
+    """The queries of those plans of a batch that use one version."""
+
+    positions: list[int]
+    plans: list[RecommendPlan]
+    queries: Queries
+    unknown: UnknownIds
+    error: BacklistError | None = None  # Why the queries are the fallback's and not the encoder's.
 
 
 class Recommender:
@@ -59,7 +76,9 @@ class Recommender:
         subject = request.subject
         events = check_subject(subject)
         versions = self._models.resolve(request.model, request.version, request.label, lambda: _sticky_key(subject))
-        return Plan(request, events, versions, _options(versions[0].ranker, request), deadline)
+        plan = _plan(request, events, versions, deadline)
+        plan.cost += costs.trained_items(versions[0].ranker.bundle, subject) // costs.IDS_PER_UNIT
+        return plan
 
     def plan_batch(self, requests: Sequence[pb.RecommendRequest], deadline: float = math.inf) -> list[RecommendPlan]:
         limits.check_size("requests in a batch", len(requests), limits.MAX_BATCH)
@@ -77,17 +96,35 @@ class Recommender:
         if not query.model_version:
             raise InputError("the query has no model_version: pass it on as `Encode` gave it")
         versions = self._models.resolve(request.model, query.model_version)
-        events = len(query.seen_item_ids) + len(query.unknown_item_ids)
-        return Plan(request, events, versions, _options(versions[0].ranker, request))
+        plan = _plan(request, check_query(query, len(versions[0].ranker.bundle.item_ids)), versions)
+        plan.cost += len(query.boosts)
+        return plan
 
     def plan_similar(self, request: pb.SimilarItemsRequest) -> Plan[pb.SimilarItemsRequest]:
         versions = self._models.resolve(request.model, request.version, request.label)
-        return Plan(request, 1, versions, _options(versions[0].ranker, request))
+        plan = _plan(request, 1, versions)
+        plan.cost += (_SIMILAR_COST_PER_CANDIDATE - 1) * plan.options.pool
+        return plan
 
     def recommend(self, plans: Sequence[RecommendPlan]) -> pb.BatchRecommendResponse:
+        return self.answer(self.encode(plans))
+
+    def encode(self, plans: Sequence[RecommendPlan], error: BacklistError | None = None) -> list[Encoded]:
+        """The first half of `recommend`, which may wait for the network. Given an `error`, it asks no encoder."""
+        return self._encode(range(len(plans)), plans, error)
+
+    def answer(self, groups: Sequence[Encoded]) -> pb.BatchRecommendResponse:
+        """The second half of `recommend`."""
         batch = pb.BatchRecommendResponse()
         add = batch.responses.add
-        self._recommend(plans, [add() for _ in plans])
+        responses = [add() for group in groups for _ in group.plans]
+        for positions, plans, queries, unknown, error in groups:
+            model, own_responses = plans[0].versions[0], [responses[at] for at in positions]
+            if error and self._observer:
+                self._observer.encoder_failed(model.ranker, sum(not plan.abandoned for plan in plans), error)
+                for response in own_responses:
+                    response.encoder_unavailable = True
+            self._answer(model, plans, partial(_rank_some, model.ranker, queries), unknown, own_responses)
         return batch
 
     def rank(self, plans: Sequence[Plan[pb.RankRequest]]) -> list[pb.RankResponse]:
@@ -107,31 +144,29 @@ class Recommender:
             )
         return responses
 
-    def _recommend(self, plans: Sequence[RecommendPlan], responses: Sequence[pb.RecommendResponse]) -> None:
-        for model, own, own_responses in _by_model(plans, responses):
-            subjects = [plan.request.subject for plan in own]
+    def _encode(
+        self, positions: Sequence[int], plans: Sequence[RecommendPlan], error: BacklistError | None
+    ) -> list[Encoded]:
+        groups = []
+        for model, own, own_positions in _by_model(plans, positions):
+            if error:
+                groups.append(_without_encoder(own_positions, own, error))
+                continue
+            # The call with the longest deadline must not be cut short. The service answers the others in time.
+            subjects, deadline = [plan.request.subject for plan in own], max([plan.deadline for plan in own])
             try:
-                queries, unknown = model.encoder.encode_messages(subjects, max([plan.deadline for plan in own]))
-            except BacklistError as error:
-                if isinstance(error, VersionNotLoadedError) and all(len(plan.versions) > 1 for plan in own):
+                groups.append(Encoded(own_positions, own, *model.encoder.encode_messages(subjects, deadline)))
+            except BacklistError as failure:
+                lags = isinstance(failure, VersionNotLoadedError)
+                if lags and all(len(plan.versions) > 1 for plan in own):
                     # The encoder lags behind a release, so both halves use the version before it.
-                    self._recommend(list(map(_with_earlier_version, own)), own_responses)
-                    continue
-                if isinstance(error, VersionNotLoadedError) and any(plan.request.version for plan in own):
+                    groups += self._encode(own_positions, list(map(_with_earlier_version, own)), None)
+                elif self._observer is None or (lags and any(plan.request.version for plan in own)):
                     raise
-                queries, unknown = self._without_encoder(model.ranker, subjects, own_responses, error)
-            self._answer(model, own, partial(_rank_some, model.ranker, queries), unknown, own_responses)
-
-    def _without_encoder(
-        self, ranker: Ranker, messages: list[Subject], responses: list[pb.RecommendResponse], error: BacklistError
-    ) -> tuple[Queries, UnknownIds]:
-        if self._observer is None:
-            raise error
-        self._observer.encoder_failed(ranker, len(messages), error)
-        for response in responses:
-            response.encoder_unavailable = True
-        subjects, unknown = read_subjects(ranker.bundle, messages)
-        return ranker.blank_queries(subjects), unknown
+                else:
+                    # A copy has no traceback, which would form a cycle that keeps the requests in memory.
+                    groups.append(_without_encoder(own_positions, own, type(failure)(*failure.args)))
+        return groups
 
     def _answer(
         self,
@@ -141,8 +176,10 @@ class Recommender:
         unknown: UnknownIds,
         responses: Sequence[ListResponse],
     ) -> None:
-        alike = positions_by_key([(plan.options, plan.request.filter.SerializeToString()) for plan in plans])
-        for (options, _), rows in alike.items():
+        keys = [(plan.options, plan.request.filter.SerializeToString(), plan.abandoned) for plan in plans]
+        for (options, _, abandoned), rows in positions_by_key(keys).items():
+            if abandoned:
+                continue
             lists = make_lists(rows, options, model.ranker.filter.eligible(plans[rows[0]].request.filter))
             own_unknown = [unknown[row] for row in rows]
             model.writer.write(lists, own_unknown, options, [responses[row] for row in rows])
@@ -152,10 +189,17 @@ class Recommender:
 
 
 def _by_model(
-    plans: Sequence[Plan[Request]], responses: Sequence[Response]
-) -> Iterator[tuple[Model[Any], list[Plan[Request]], list[Response]]]:
+    plans: Sequence[Plan[Request]], values: Sequence[Value]
+) -> Iterator[tuple[Model[Any], list[Plan[Request]], list[Value]]]:
+    """Groups the plans by version, each with the value that stands beside it."""
     for model, positions in positions_by_key([plan.versions[0] for plan in plans]).items():
-        yield model, [plans[at] for at in positions], [responses[at] for at in positions]
+        yield model, [plans[at] for at in positions], [values[at] for at in positions]
+
+
+def _without_encoder(positions: list[int], plans: list[RecommendPlan], error: BacklistError) -> Encoded:
+    ranker = plans[0].versions[0].ranker
+    subjects, unknown = read_subjects(ranker.bundle, [plan.request.subject for plan in plans])
+    return Encoded(positions, plans, ranker.blank_queries(subjects), unknown, error)
 
 
 def _rank_some(ranker: Ranker, queries: Queries, rows: list[int], options: Options, eligible: Mask | None) -> Lists:
@@ -166,14 +210,17 @@ def _similar_to_some(ranker: Ranker, items: Ints, rows: list[int], options: Opti
     return ranker.similar(items[rows], options, eligible)
 
 
-def _options(ranker: Ranker, request: ListRequest) -> Options:
+def _plan(request: Request, events: int, versions: Sequence[Model[Any]], deadline: float = math.inf) -> Plan[Request]:
+    ranker, cost = versions[0].ranker, costs.subject_cost(events)
     if request.HasField("filter"):
         ranker.filter.check(request.filter)
-    return read_options(ranker.bundle.manifest, request.count, request.novelty, request.filter)
+        cost += costs.filter_cost(request.filter)
+    options = read_options(ranker.bundle.manifest, request.count, request.novelty, request.filter)
+    return Plan(request, events, versions, options, cost + options.pool, deadline)
 
 
 def _with_earlier_version(plan: RecommendPlan) -> RecommendPlan:
-    return replace(plan, versions=plan.versions[1:], options=_options(plan.versions[1].ranker, plan.request))
+    return _plan(plan.request, plan.events, plan.versions[1:], plan.deadline)
 
 
 def _sticky_key(subject: Subject) -> str:

@@ -1,19 +1,25 @@
 """The ranker's end of the hop to the encoder service."""
 
+import threading
 import time
 from collections.abc import Sequence
-from itertools import cycle
-
-import grpc
 
 from backlist.batches import Queries
 from backlist.bundle import Bundle
-from backlist.channels import open_channels, raising_backlist_errors
-from backlist.errors import DeadlineError, NotFoundError, UnavailableError, VersionNotLoadedError
+from backlist.channels import BlockingChannels
+from backlist.errors import (
+    BacklistError,
+    DeadlineError,
+    InputError,
+    NotFoundError,
+    UnauthenticatedError,
+    UnavailableError,
+    VersionNotLoadedError,
+)
 from backlist.packing import unpack_queries
 from backlist.security import Credentials
-from backlist.v1.encoder_pb2 import EncodePackedRequest
-from backlist.v1.encoder_pb2_grpc import EncoderServiceStub
+from backlist.serving import metrics
+from backlist.v1.encoder_pb2 import EncodePackedRequest, EncodePackedResponse
 from backlist.v1.types_pb2 import Subject
 from backlist.wire import UnknownIds
 
@@ -21,35 +27,90 @@ CONNECTIONS = 8
 LONGEST_WAIT_SECONDS = 2.0
 # The rest of a call's time is for the fallback, should the encoder not answer.
 _ENCODER_SHARE = 0.8
-# An encoder that lets this many such waits in a row run out is left alone, but for one try now and then.
-_PATIENCE, _TELLING_WAIT_SECONDS, _REST_SECONDS = 2, 0.2, 1.0
+# A probe's deadline, and the time from the start of one probe to the next.
+_PROBE_SECONDS = 1.0
+
+
+def patience(deadline: float) -> float:
+    """The seconds for which a call can still wait for the encoder."""
+    return _ENCODER_SHARE * (deadline - time.monotonic())
 
 
 class EncoderConnection:
+    """Has a circuit breaker, which only a probe can open: a caller's own deadline may be too short for any encoder."""
+
     def __init__(self, target: str, credentials: Credentials) -> None:
-        self._target, self._metadata = target, credentials.metadata()
-        self._stubs = cycle(
-            [EncoderServiceStub(channel) for channel in open_channels(grpc, target, credentials, CONNECTIONS)]
-        )
-        self._timeouts, self._next_try = 0, 0.0
+        self._name = f"the encoder at {target}"
+        self._channels = BlockingChannels(target, credentials, CONNECTIONS, self._name)
+        self._hangs = self._refuses = False
+        self._answers = 0
+        self._in_doubt, self._closed = threading.Event(), threading.Event()
+        self._probe()  # So that a wrong token is known before the ranker reports ready.
+        self._prober = threading.Thread(target=self._probe_while_in_doubt, daemon=True)
+        self._prober.start()
+
+    def problem(self) -> str | None:
+        """Why the ranker is not ready. An encoder that is down or hangs is no reason: the fallback is for that."""
+        return f"{self._name} rejects this ranker's token: check --encoder-token" if self._refuses else None
 
     def encode(self, bundle: Bundle, messages: Sequence[Subject], deadline: float) -> tuple[Queries, UnknownIds]:
+        if self._hangs:
+            raise UnavailableError(f"{self._name} hangs")
         request = EncodePackedRequest(model=bundle.model, version=bundle.version, subjects=messages)
-        timeout = min(_ENCODER_SHARE * (deadline - time.monotonic()), LONGEST_WAIT_SECONDS)
-        if self._timeouts >= _PATIENCE:
-            if time.monotonic() < self._next_try:
-                raise UnavailableError(f"the encoder at {self._target} hangs")
-            self._next_try = time.monotonic() + timeout + _REST_SECONDS
         try:
-            with raising_backlist_errors(f"the encoder at {self._target}"):
-                packed = next(self._stubs).EncodePacked(request, timeout=timeout, metadata=self._metadata)
-        except DeadlineError:
-            self._timeouts += timeout >= _TELLING_WAIT_SECONDS
-            raise
+            packed = self._call(request, min(patience(deadline), LONGEST_WAIT_SECONDS))
         except NotFoundError as error:
             raise VersionNotLoadedError(f"the encoder has not loaded {bundle.model!r} yet") from error
-        self._timeouts = 0
         return unpack_queries(bundle, packed, len(messages))
+
+    def close(self) -> None:
+        self._closed.set()
+        self._in_doubt.set()
+        self._prober.join()
+        self._channels.close()
+
+    def _call(self, request: EncodePackedRequest, timeout: float) -> EncodePackedResponse:
+        try:
+            packed = self._channels.call(lambda stubs: stubs.encoder.EncodePacked, request, timeout)
+        except DeadlineError:
+            self._in_doubt.set()
+            raise
+        except UnauthenticatedError:
+            self._set_refuses(True)
+            self._in_doubt.set()
+            raise
+        self._answered()
+        return packed
+
+    def _answered(self) -> None:
+        self._answers += 1
+        if self._refuses:
+            self._set_refuses(False)
+
+    def _set_refuses(self, refuses: bool) -> None:
+        self._refuses = refuses
+        metrics.ENCODER_REFUSED.set(refuses)
+
+    def _probe(self) -> None:
+        """An empty call, which passes through the encoder's authentication and its event loop."""
+        before, timed_out = self._answers, False
+        self._in_doubt.clear()
+        try:
+            self._call(EncodePackedRequest(), _PROBE_SECONDS)
+        except InputError:
+            self._answered()  # An older encoder takes no empty call, but it took the token.
+        except BacklistError as error:
+            timed_out = isinstance(error, DeadlineError)
+            self._in_doubt.set()
+        # One hung replica must not cut off the others, whose answers arrived meanwhile.
+        self._hangs = timed_out and self._answers == before
+
+    def _probe_while_in_doubt(self) -> None:
+        while self._in_doubt.wait() and not self._closed.is_set():
+            start = time.monotonic()
+            self._probe()
+            if self._closed.wait(start + _PROBE_SECONDS - time.monotonic()):
+                return
 
 
 class RemoteEncoder:

@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from backlist.costs import LIGHT_BYTES
 from backlist.serving import metrics
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 MAX_JOINED = 32
+MAX_JOINED_BYTES = MAX_JOINED * LIGHT_BYTES
 # gRPC hands its queued calls over one by one. They are taken for as long as they come at that pace, and no longer.
 _FIRST_HANDOVER_SECONDS, _HANDOVER_SECONDS = 300e-6, 120e-6
 # A lone caller would pay for that look every time, so after a batch of one we look only every so often.
@@ -31,7 +33,7 @@ class Batcher(Generic[Job, Result]):
     """`work` runs on the event loop, which saves two thread switches, unless it `blocks` on the network."""
 
     def __init__(self, name: str, work: Callable[[Sequence[Job]], Sequence[Result]], *, blocks: bool = False) -> None:
-        self._work, self._blocks = work, blocks
+        self.work, self._blocks = work, blocks
         self._sizes = metrics.BATCH_SIZE.labels(name)
         self._waiting: list[_Waiting[Job, Result]] = []
         self._lone_calls, self._latest_start = 0, 0.0
@@ -82,7 +84,7 @@ class Batcher(Generic[Job, Result]):
     async def _run(self, batch: list[_Waiting[Job, Result]]) -> None:
         jobs, run = [waiting.job for waiting in batch], batch[0].context.run
         try:
-            values = await asyncio.to_thread(run, self._work, jobs) if self._blocks else run(self._work, jobs)
+            values = await asyncio.to_thread(run, self.work, jobs) if self._blocks else run(self.work, jobs)
         except Exception as error:
             if len(batch) > 1:
                 # One call's fault must not fail its neighbours.

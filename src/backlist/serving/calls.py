@@ -1,29 +1,31 @@
-"""What happens around every call: authentication, a bound on the queue, statuses and metrics."""
+"""What happens around every gRPC call: authentication, admission, statuses and metrics."""
 
 import asyncio
 import logging
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 import grpc
 from google.protobuf.descriptor import ServiceDescriptor
-from google.protobuf.message import DecodeError
-from google.protobuf.message_factory import GetMessageClass
 
-from backlist.errors import BacklistError, DeadlineError, InputError, OverloadError
+from backlist.errors import BacklistError, DeadlineError
 from backlist.security import Protection
 from backlist.serving import metrics
+from backlist.serving.admission import Admission, Call
+from backlist.serving.batching import MAX_JOINED_BYTES
+from backlist.serving.parsing import RequestParser
+from backlist.serving.uploads import Uploads
 
 logger = logging.getLogger(__name__)
 
-# Takes a request and its deadline, on the clock of `time.monotonic`.
-Handler = Callable[[Any, float], Awaitable[Any]]
+# Takes a request, and returns its response as a message or already serialized.
+Handler = Callable[[Any, Call], Awaitable[Any]]
 
 _NO_DEADLINE_SECONDS = 3600
-# A batch call takes as much room in the queue as this many unary ones.
-_BATCH_WEIGHT = 16
 
 
 class Service(Protocol):
@@ -34,59 +36,90 @@ class Service(Protocol):
 
 class Gate:
     def __init__(self, protection: Protection, max_pending: int) -> None:
-        self._protection, self._max_pending = protection, max_pending
-        self._pending = 0
+        self._protection, self._admission, self._uploads = protection, Admission(max_pending), Uploads()
+        self._hold: asyncio.Event | None = None
+        self.arrivals = 0  # The calls that gRPC has handed over.
 
     def attach(self, service: Service, server: grpc.aio.Server) -> None:
         methods = service.descriptor.methods_by_name
+        # On the wire a unary request is a stream of one. As a stream, gRPC receives it only when we ask for it.
         handlers: dict[str, Any] = {
-            name: grpc.unary_unary_rpc_method_handler(
-                self._guarded(name, handler, GetMessageClass(methods[name].input_type))
+            name: grpc.stream_unary_rpc_method_handler(
+                self._guarded(name, handler, RequestParser(methods[name].input_type))
             )
             for name, handler in service.handlers().items()
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service.descriptor.full_name, handlers)])
 
-    def _guarded(self, name: str, handler: Handler, request_type: Any) -> Callable[[bytes, Any], Awaitable[bytes]]:
-        latency, succeeded = metrics.LATENCY.labels(name), metrics.REQUESTS.labels(name, "OK")
-        weight = _BATCH_WEIGHT if name == "BatchRecommend" else 1
+    def hold_new_calls(self) -> asyncio.Event:
+        """Calls that arrive from now on wait until the event is set."""
+        self._hold = asyncio.Event()
+        return self._hold
 
-        async def call(payload: bytes, context: Any) -> bytes:
-            start, earlier = time.monotonic(), self._pending
-            self._pending += weight
+    def _guarded(self, name: str, handler: Handler, parser: RequestParser) -> Callable[[Any, Any], Awaitable[bytes]]:
+        latency, succeeded = metrics.LATENCY.labels(name), metrics.REQUESTS.labels(name, "OK")
+
+        async def answer(_: object, context: Any) -> bytes:
+            start, call = time.monotonic(), None
+            self.arrivals += 1
             try:
                 if self._protection.tokens:
                     self._protection.authenticate(context.invocation_metadata())
-                if earlier >= self._max_pending:
-                    raise OverloadError("the server has too many calls waiting: try again later")
+                if self._hold:
+                    await self._hold.wait()
+                payload = await self._uploads.receive(context.peer(), context.read, partial(_abort_upload, context))
+                if payload is grpc.aio.EOF:
+                    raise asyncio.CancelledError  # The call has ended already: it was too large, stalled or cancelled.
                 remaining = context.time_remaining()
                 if remaining == 0:
                     raise DeadlineError("the deadline passed while the call waited")
-                response = await handler(_parse(request_type, payload), start + (remaining or _NO_DEADLINE_SECONDS))
-                answer: bytes = response.SerializeToString()
-            except asyncio.CancelledError:
+                call = Call(self._admission, time.monotonic() + (remaining or _NO_DEADLINE_SECONDS), len(payload))
+                response = await _invoke(handler, parser, payload, call)
+                if call.holds_memory:
+                    # The response stays in memory until a slow caller has read it.
+                    context.add_done_callback(lambda _, close=call.close: close())
+                    call = None
+            except asyncio.CancelledError as error:
                 metrics.REQUESTS.labels(name, "CANCELLED").inc()
+                _free_request(error)
                 raise
             except Exception as error:
                 status, message = _explain(name, error)
                 metrics.REQUESTS.labels(name, status).inc()
+                _free_request(error)
                 context.set_code(grpc.StatusCode[status])
                 context.set_details(message)
                 return b""
             finally:
-                self._pending -= weight
+                payload = None
+                if call:
+                    call.close()
             succeeded.inc()
             latency.observe(time.monotonic() - start)
-            return answer
+            return response
 
-        return call
+        return answer
 
 
-def _parse(request_type: Any, payload: bytes) -> Any:
-    try:
-        return request_type.FromString(payload)
-    except DecodeError as error:
-        raise InputError(f"the request is no valid {request_type.__name__}") from error
+async def _invoke(handler: Handler, parser: RequestParser, payload: bytes, call: Call) -> bytes:
+    call.reserve_memory(parser.footprint(payload))
+    request = parser.parse(payload) if call.size <= MAX_JOINED_BYTES else await call.compute(parser.parse, payload)
+    response = await handler(request, call)
+    if isinstance(response, bytes):
+        return response
+    serialized: bytes = response.SerializeToString()
+    call.reserve_memory(len(serialized))
+    return serialized
+
+
+async def _abort_upload(context: Any) -> None:
+    with suppress(grpc.aio.BaseError):  # `abort` always raises.
+        await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "the request arrived too slowly for a busy server")
+
+
+def _free_request(error: BaseException) -> None:
+    """An error and its frames form a cycle, which would keep a large request until the next garbage collection."""
+    traceback.clear_frames(error.__traceback__)
 
 
 def _explain(method: str, error: Exception) -> tuple[str, str]:

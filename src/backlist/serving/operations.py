@@ -19,6 +19,11 @@ METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 LIVENESS = "liveness"
 
 
+def health_status(ready: bool) -> int:
+    status: int = health_pb2.HealthCheckResponse.SERVING if ready else health_pb2.HealthCheckResponse.NOT_SERVING
+    return status
+
+
 class Probes:
     """The service "" says whether to send calls here, and `liveness` whether the process still runs."""
 
@@ -28,9 +33,7 @@ class Probes:
         self.set_ready(False)
 
     def set_ready(self, ready: bool) -> None:
-        self.servicer.set(
-            "", health_pb2.HealthCheckResponse.SERVING if ready else health_pb2.HealthCheckResponse.NOT_SERVING
-        )
+        self.servicer.set("", health_status(ready))
 
 
 @contextmanager

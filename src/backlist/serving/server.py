@@ -7,51 +7,68 @@ import multiprocessing
 import signal
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import grpc
 import uvloop
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from backlist.errors import NotFoundError
-from backlist.limits import MESSAGE_SIZE_OPTIONS
-from backlist.serving import metrics
+from backlist.limits import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES
 from backlist.serving.calls import Gate, Service
-from backlist.serving.settings import ServerSettings, bind
+from backlist.serving.operations import health_status
+from backlist.serving.settings import ServerSettings, address, bind
 from backlist.serving.watching import WatchedModels
 from backlist.system import stop_other_threads_preempting
 
 logger = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 20
+DRAIN_SECONDS = 25
 _FLOOD_CALLS = 1024
 # Callers look a name up again when a connection ends, and only then find new replicas.
 CONNECTION_SECONDS = 120
+_READINESS_SECONDS = 0.2
+# gRPC's queue counts as empty after this many ticks in a row without an arrival.
+_TICK_SECONDS, _QUIET_TICKS, _MOST_TICKS, _HOLD_SECONDS = 0.01, 20, 200, 0.05
 
-# Takes the port once the server listens, and None as it begins to stop.
+# Takes the port whenever the server becomes ready, and None whenever it stops being so.
 Announce = Callable[[int | None], None]
+# Returns why the server is not ready, or None.
+Problem = Callable[[], str | None]
 
 
 def serve(
-    services: Sequence[Service], models: WatchedModels[Any], settings: ServerSettings, announce: Announce
+    services: Sequence[Service],
+    models: WatchedModels[Any],
+    settings: ServerSettings,
+    announce: Announce,
+    problem: Problem = lambda: None,
 ) -> None:
     """Serves until SIGTERM or SIGINT, then finishes the calls in progress."""
+
+    def any_problem() -> str | None:
+        return problem() if models.complete() else "a model that it should serve has not loaded"
+
     models.refresh(with_previous=False)
     if not models.loaded():
         raise NotFoundError(f"{settings.store} holds no model that loads: `backlist train` publishes one")
     gc.freeze()  # The id maps are large and lasting: a collection that walked them would stall a call.
     stopped = threading.Event()
-    threading.Thread(target=_watch, args=(models, settings.poll_seconds, stopped), daemon=True).start()
+    threading.Thread(target=models.watch, args=(settings.poll_seconds, stopped), daemon=True).start()
     try:
-        uvloop.run(_serve(services, settings, announce))
+        uvloop.run(_serve(services, settings, announce, any_problem))
     finally:
         stopped.set()
 
 
 def server_options(settings: ServerSettings) -> list[tuple[str, int]]:
     return [
-        *MESSAGE_SIZE_OPTIONS,
+        ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+        ("grpc.max_send_message_length", MAX_RESPONSE_BYTES),
+        # Or gRPC would widen its flow-control window, and buffer megabytes of each call that we have not yet read.
+        ("grpc.http2.bdp_probe", 0),
         # Only workers share a port. A second server on a taken one must fail, not quietly get half of its calls.
         ("grpc.so_reuseport", int(settings.workers > 1)),
         ("grpc.max_connection_age_ms", 1000 * CONNECTION_SECONDS),
@@ -63,15 +80,14 @@ def server_options(settings: ServerSettings) -> list[tuple[str, int]]:
     ]
 
 
-async def _serve(services: Sequence[Service], settings: ServerSettings, announce: Announce) -> None:
+async def _serve(services: Sequence[Service], settings: ServerSettings, announce: Announce, problem: Problem) -> None:
     server, gate = (grpc.aio.server(options=server_options(settings)), Gate(settings.protection, settings.max_pending))
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     for service in services:
         gate.attach(service, server)
-        await checks.set(service.descriptor.full_name, health_pb2.HealthCheckResponse.SERVING)
-    names = [*(service.descriptor.full_name for service in services), health.SERVICE_NAME, reflection.SERVICE_NAME]
-    reflection.enable_server_reflection(names, server)
+    names = [service.descriptor.full_name for service in services]
+    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     credentials = settings.protection.for_port()
     add_port = server.add_insecure_port if credentials is None else lambda at: server.add_secure_port(at, credentials)
     port = bind(add_port, settings.host, settings.port)
@@ -82,25 +98,47 @@ async def _serve(services: Sequence[Service], settings: ServerSettings, announce
     if parent := multiprocessing.parent_process():
         # A worker does not outlive its supervisor.
         loop.add_reader(parent.sentinel, stopping.set)
+
+    async def set_health(reason: str | None) -> None:
+        for name in ("", *names):
+            await checks.set(name, health_status(reason is None))
+
+    def report(reason: str | None) -> None:
+        if reason:
+            logger.error("listening on %s, but not ready: %s", address(settings.host, port), reason)
+        announce(None if reason else port)
+
+    await set_health(reason := problem())
     await server.start()
     stop_other_threads_preempting()
-    announce(port)
+    report(reason)
+    while not stopping.is_set():
+        if reason != (reason := problem()):
+            await set_health(reason)
+            report(reason)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stopping.wait(), _READINESS_SECONDS)
 
-    await stopping.wait()
     if parent:
         loop.remove_reader(parent.sentinel)
     await checks.enter_graceful_shutdown()
     announce(None)
     await asyncio.sleep(settings.shutdown_delay)
+    await _drain(server, gate)
+
+
+async def _drain(server: grpc.aio.Server, gate: Gate) -> None:
+    """Stopping cancels the calls in gRPC's own queue, whose length it does not tell, so they are taken in first."""
+    first, quiet = gate.arrivals, 0
+    # In ticks and not in seconds, since nothing arrives while the event loop is busy.
+    for _ in range(_MOST_TICKS):
+        before = gate.arrivals
+        await asyncio.sleep(_TICK_SECONDS)
+        quiet = quiet + 1 if gate.arrivals == before else 0
+        if quiet == _QUIET_TICKS or gate.arrivals > first + _FLOOD_CALLS:
+            break
+    # Callers may still be sending. Without work to do, the event loop takes their calls in as fast as they come.
+    release = gate.hold_new_calls()
+    await asyncio.sleep(_HOLD_SECONDS)
+    asyncio.get_running_loop().call_later(_TICK_SECONDS, release.set)
     await server.stop(DRAIN_SECONDS)
-
-
-def _watch(models: WatchedModels[Any], seconds: float, stopped: threading.Event) -> None:
-    while True:
-        try:
-            models.refresh()
-        except Exception as error:
-            metrics.STORE_FAILURES.inc()
-            logger.error("cannot follow the store: %s", error)
-        if stopped.wait(seconds):
-            return
