@@ -1,21 +1,36 @@
 import asyncio
+import json
 import signal
-import socket
 import threading
 import time
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
+import grpc
 import psutil
 import pytest
 
 from backlist import AsyncClient, Client, recommend_request
 from backlist.errors import BacklistError, DeadlineError, InputError, OverloadError, UnavailableError
 from backlist.security import Credentials
+from backlist.serving.admission import Admission, Call
 from backlist.serving.batching import Batcher
+from backlist.serving.watching import WatchedModels
+from backlist.v1.encoder_pb2_grpc import (
+    EncoderServiceServicer,
+    EncoderServiceStub,
+    add_EncoderServiceServicer_to_server,
+)
 from backlist.v1.types_pb2 import Source, Subject
 from backlist_cli.processes import running
-from backlist_ranker.remote_encoder import EncoderConnection
-from support import NOT_SERVING, SERVING, SESSION, eventually, ids, metric, probe, steady_load
+from backlist_ranker import remote_encoder
+from backlist_ranker.impressions import ImpressionLog
+from backlist_ranker.model import Model
+from backlist_ranker.ranker import Ranker
+from backlist_ranker.remote_encoder import EncoderConnection, RemoteEncoder
+from backlist_ranker.service import RankerService
+from support import NOT_SERVING, SERVING, SESSION, eventually, free_ports, ids, metric, probe, steady_load
 
 
 def test_both_encoders_get_calls_and_the_ranker_outlives_them(store, local):
@@ -48,15 +63,144 @@ def test_both_encoders_get_calls_and_the_ranker_outlives_them(store, local):
         assert metric(ranker, "backlist_encoder_failures_total", model="pnw") >= 2
 
 
-def test_an_encoder_that_keeps_hanging_is_not_waited_for(store):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        connection, errors = EncoderConnection(f"127.0.0.1:{silent.getsockname()[1]}", Credentials()), []
-        bundle = store.load("pnw")
-        for _ in range(4):
-            with pytest.raises(BacklistError) as caught:
-                connection.encode(bundle, [Subject()], time.monotonic() + 0.4)
-            errors.append(caught.type)
-    assert errors == [DeadlineError] * 3 + [UnavailableError]
+@contextmanager
+def slow_encoder(address):
+    """Passes calls on to a real encoder while its gate is open. Yields its address, its gate and what it was sent."""
+    gate, requests = threading.Event(), []
+    gate.set()
+    with grpc.insecure_channel(address) as channel:
+
+        def relay(request, context):
+            requests.append(request)
+            if request.subjects:  # It stays quick with probes, so that the circuit breaker stays closed.
+                gate.wait(60)
+            return EncoderServiceStub(channel).EncodePacked(request, timeout=60)
+
+        servicer, server = EncoderServiceServicer(), grpc.server(ThreadPoolExecutor(16))
+        servicer.EncodePacked = relay
+        add_EncoderServiceServicer_to_server(servicer, server)
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            yield f"127.0.0.1:{port}", gate, requests
+        finally:
+            gate.set()
+            server.stop(0).wait()
+
+
+def test_joined_calls_keep_their_own_deadlines(store, server, tmp_path, monkeypatch):
+    # The calls below end by events and not by the clock, however slow the machine is.
+    monkeypatch.setattr(remote_encoder, "LONGEST_WAIT_SECONDS", 60)
+    monkeypatch.setattr(remote_encoder, "_PROBE_SECONDS", 60)
+    with (
+        slow_encoder(server.address) as (address, gate, requests),
+        closing(EncoderConnection(address, Credentials())) as connection,
+    ):
+        models = WatchedModels(store, lambda bundle: Model(Ranker(bundle), RemoteEncoder(connection, bundle)), ("pnw",))
+        models.refresh()
+        service = RankerService(models, ImpressionLog(tmp_path / "log"), remote_encoder=True)
+
+        async def ask():
+            admission, request = Admission(256), recommend_request("pnw", user_id="U1")
+            short, long = (
+                asyncio.create_task(
+                    service.handlers()["Recommend"](request, Call(admission, time.monotonic() + own, 0))
+                )
+                for own in (1, 200)
+            )
+            await short
+            gate.set()
+            return await short, await long
+
+        gate.clear()
+        short, long = asyncio.run(ask())
+    assert [len(request.subjects) for request in requests if request.subjects] == [2]
+    assert (short.source, short.encoder_unavailable, long.source) == (Source.FALLBACK, True, Source.MODEL)
+    logged = [json.loads(line)["request_id"] for line in (tmp_path / "log").read_text().splitlines()]
+    assert logged == [short.request_id, long.request_id]
+
+
+def test_a_heavy_batch_waits_only_once_for_a_hung_encoder(store, server):
+    with (
+        slow_encoder(server.address) as (address, gate, requests),
+        running("ranker", "--store", store.location, "--models=pnw", "--encoder", address) as ranker,
+        Client(ranker.address, timeout=120) as client,
+    ):
+        gate.clear()
+        responses = client.batch_recommend([recommend_request("pnw", user_id="U1")] * 1000)
+    assert {(response.encoder_unavailable, len(response.items)) for response in responses} == {(True, 20)}
+    assert len([request for request in requests if request.subjects]) == 1
+
+
+def failure(connection, bundle, seconds):
+    try:
+        connection.encode(bundle, [Subject()], time.monotonic() + seconds)
+    except BacklistError as error:
+        return error
+    return None
+
+
+def test_short_deadlines_open_the_breaker_for_a_hung_encoder_and_it_closes_again(store):
+    bundle = store.load("pnw")
+    with (
+        running("encoder", "--store", store.location, "--models=pnw") as encoder,
+        closing(EncoderConnection(encoder.address, Credentials())) as connection,
+    ):
+        eventually(lambda: failure(connection, bundle, 60) is None)
+        encoder.process.send_signal(signal.SIGSTOP)
+        try:
+            assert isinstance(eventually(lambda: failure(connection, bundle, 0.05)), DeadlineError)
+            eventually(lambda: "hangs" in str(failure(connection, bundle, 0.05)))
+            assert connection.problem() is None
+        finally:
+            encoder.process.send_signal(signal.SIGCONT)
+        eventually(lambda: failure(connection, bundle, 60) is None)
+
+
+def test_deadlines_that_no_encoder_could_meet_leave_the_breaker_closed(store, server, monkeypatch):
+    monkeypatch.setattr(remote_encoder, "_PROBE_SECONDS", 60)
+    bundle = store.load("pnw")
+    with (
+        slow_encoder(server.address) as (address, gate, requests),
+        closing(EncoderConnection(address, Credentials())) as connection,
+    ):
+        gate.clear()
+        assert {type(failure(connection, bundle, 0.01)) for _ in range(10)} == {DeadlineError}
+        eventually(lambda: len([request for request in requests if not request.subjects]) == 2)
+        gate.set()
+        assert failure(connection, bundle, 60) is None
+
+
+def test_callers_that_start_before_their_server_have_no_failure_once_it_is_up(store):
+    [port], bundle = free_ports(1), store.load("pnw")
+    address = f"127.0.0.1:{port}"
+
+    async def scenario():
+        with Client(address) as client, closing(EncoderConnection(address, Credentials())) as connection:
+            async with AsyncClient(address) as async_client:
+                # Enough to use up the channels' retries, and to lengthen their backoff.
+                for _ in range(60):
+                    with pytest.raises(UnavailableError):
+                        client.list_models()
+                    with pytest.raises(UnavailableError):
+                        await async_client.list_models()
+                    assert isinstance(failure(connection, bundle, 60), UnavailableError)
+                with running("serve", "--store", store.location, "--models=pnw", f"--port={port}"):
+                    for _ in range(20):
+                        assert len(client.list_models()) == len(await async_client.list_models()) == 1
+                        assert failure(connection, bundle, 60) is None
+
+    asyncio.run(scenario())
+
+
+def test_a_server_is_not_ready_until_every_model_has_loaded(own_store):
+    manifest = Path(own_store.location, "pnw/versions", own_store.resolve("pnw"), "manifest.json")
+    hidden = manifest.rename(manifest.with_suffix(".away"))
+    with running("serve", "--store", own_store.location, "--health-port=0", "--poll-seconds=0.05") as server:
+        assert probe(server) == probe(server.address) == NOT_SERVING
+        assert "has not loaded" in "".join(server.log)
+        hidden.rename(manifest)
+        eventually(lambda: probe(server) == probe(server.address) == SERVING)
 
 
 def training_items(local):
@@ -90,9 +234,9 @@ def test_overload_fails_fast_with_bounded_threads_while_probes_answer(store):
 
         async def flood():
             async with AsyncClient(server.address, timeout=60) as client:
-                slow = [recommend_request("srgnn", session=SESSION, pool=1000)] * 100
+                slow = [recommend_request("srgnn", session=SESSION, x=0.5, pool=1000)] * 100
                 calls = [client.batch_recommend(slow) for _ in range(12)] + [
-                    client.recommend("srgnn", session=SESSION, pool=1500) for _ in range(300)
+                    client.recommend("srgnn", session=SESSION, x=0.5, pool=1500) for _ in range(300)
                 ]
                 outcomes = asyncio.gather(*calls, return_exceptions=True)
                 alive = await asyncio.to_thread(probe, server, "liveness")
@@ -111,7 +255,7 @@ def test_sigterm_turns_health_off_finishes_calls_and_exits_cleanly(store):
         answers = []
         slow = threading.Thread(
             target=lambda: answers.extend(
-                client.batch_recommend([recommend_request("srgnn", session=SESSION, pool=5000)] * 1000)
+                client.batch_recommend([recommend_request("srgnn", session=SESSION, x=0.5, pool=5000)] * 1000)
             )
         )
         process = psutil.Process(server.process.pid)

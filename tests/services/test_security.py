@@ -11,7 +11,7 @@ from backlist.errors import InputError, UnauthenticatedError, UnavailableError
 from backlist.security import Protection
 from backlist.v1.types_pb2 import Source
 from backlist_cli.processes import running
-from support import SERVING, SESSION, command, metric, probe
+from support import NOT_SERVING, SERVING, SESSION, command, eventually, free_ports, metric, probe
 
 
 def identity(folder):
@@ -94,6 +94,26 @@ def test_mutual_tls_and_tokens_on_both_hops(store, tmp_path):
     }
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_ranker_is_not_ready_while_its_encoder_rejects_its_token(store, workers):
+    [port] = free_ports(1)
+    where = ("--store", store.location, "--models=pnw")
+    hop = (f"--encoder=127.0.0.1:{port}", "--encoder-token=old-secret", f"--workers={workers}")
+    with running("ranker", *where, *hop, "--health-port=0", "--metrics-port=0") as ranker:
+
+        def state():
+            return probe(ranker), probe(ranker.address), metric(ranker, "backlist_encoder_refuses")
+
+        assert state() == (SERVING, SERVING, 0)  # An encoder that is down is what the fallback is for.
+        with running("encoder", *where, f"--port={port}", "--token=new-secret"):
+            eventually(lambda: state() == (NOT_SERVING, NOT_SERVING, 1))
+            eventually(lambda: "check --encoder-token" in "".join(ranker.log))
+        with running("encoder", *where, f"--port={port}", "--token=old-secret"), Client(ranker.address) as client:
+            eventually(lambda: state() == (SERVING, SERVING, 0))
+            assert client.recommend("pnw", user_id="U1").source == Source.MODEL
+    assert "secret" not in "".join(ranker.log)
+
+
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "backlist.example"])
 def test_listening_beyond_loopback_needs_credentials_or_a_plain_waiver(host):
     with pytest.raises(InputError, match="--allow-unauthenticated"):
@@ -139,6 +159,7 @@ def test_one_trace_spans_both_services(store, monkeypatch):
             assert client.recommend("srgnn", session=SESSION).source == Source.MODEL
     finally:
         collector.stop(1).wait()
-    ours = [span for span in spans if "backlist.v1" in span.name]
+    # The ranker's probes of the encoder have traces of their own.
+    [trace] = [span.trace_id for span in spans if span.name.endswith("/Recommend")]
+    ours = [span for span in spans if span.trace_id == trace]
     assert sorted(span.name.rpartition("/")[2] for span in ours) == ["EncodePacked", "EncodePacked", "Recommend"]
-    assert len({span.trace_id for span in ours}) == 1
