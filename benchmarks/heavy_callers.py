@@ -28,7 +28,7 @@ from simulated import simulated_log
 
 ITEMS, MODEL, MIB = 20_000, "shop", 2**20
 BATCH, RECOMMEND = "RankerService/BatchRecommend", "RankerService/Recommend"
-CONNECTIONS, LIGHT_SECONDS, AFTERWARDS_SECONDS = 4, 2, 2
+CONNECTIONS, LIGHT_THREADS, LIGHT_SECONDS, AFTERWARDS_SECONDS = 16, 4, 2, 2
 
 
 @dataclass(frozen=True)
@@ -104,27 +104,29 @@ def status_of(call: "grpc.Future[bytes]", caller: HeavyCaller) -> str:
 
 
 @contextmanager
-def light_caller(address: str) -> Iterator[Counter[str]]:
+def light_caller(address: str) -> Iterator[list[str]]:
     """Calls until a little after the block ends. A fallback for want of the encoder counts as an error."""
-    outcomes: Counter[str] = Counter()
+    outcomes: list[str] = []
     stop = threading.Event()
 
     def call() -> None:
         with Client(address, timeout=LIGHT_SECONDS) as client:
             while not stop.wait(0.01):
                 try:
-                    outcomes["FALLBACK" if client.recommend(MODEL, user_id="u2").encoder_unavailable else "OK"] += 1
+                    outcomes.append("FALLBACK" if client.recommend(MODEL, user_id="u2").encoder_unavailable else "OK")
                 except BacklistError as error:
-                    outcomes[error.status] += 1
+                    outcomes.append(error.status)
 
-    thread = threading.Thread(target=call)
-    thread.start()
+    threads = [threading.Thread(target=call) for _ in range(LIGHT_THREADS)]
+    for thread in threads:
+        thread.start()
     try:
         yield outcomes
         stop.wait(AFTERWARDS_SECONDS)
     finally:
         stop.set()
-        thread.join()
+        for thread in threads:
+            thread.join()
 
 
 def peak_megabytes(services: Sequence[RunningService]) -> float:
@@ -140,12 +142,13 @@ def measure(title: str, ranker: RunningService, encoder: RunningService) -> None
     for caller in heavy_callers(query):
         with light_caller(ranker.address) as light:
             statuses = send(encoder.address if "Encode" in caller.method else ranker.address, caller)
-        print(f"{title}, {caller.title}: {dict(statuses)}; the light caller: {dict(light)}")
-        show("  the light caller's errors", light.total() - light["OK"], at_most=0)
+        print(f"{title}, {caller.title}: {dict(statuses)}; the light caller: {dict(Counter(light))}")
+        show("  the light caller's errors", len(light) - light.count("OK"), at_most=0)
         show("  peak MB so far", peak_megabytes([ranker, encoder]), at_most=1000)
 
     waiting = HeavyCaller("SIGTERM", BATCH, batch(deep_request(), 10), 91)
     statuses = send(ranker.address, waiting, partial(stop_once_received, ranker))
+    print(f"{title}, SIGTERM: {dict(statuses)}")
     show(f"{title}: calls lost to SIGTERM, of {waiting.calls}", waiting.calls - statuses["OK"], at_most=0)
 
 

@@ -5,8 +5,9 @@ import signal
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 import psutil
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 
 from backlist import Client, costs, limits, recommend_request
 from backlist.errors import DeadlineError, InputError, OverloadError
+from backlist.serving import sharing
 from backlist.serving.admission import Admission, Call
 from backlist.serving.parsing import RequestParser
 from backlist.v1.encoder_pb2 import BatchEncodeRequest, EncodePackedRequest, EncodeRequest
@@ -26,7 +28,7 @@ from support import SESSION, eventually, ids, metric, steady_load
 
 BATCH, RECOMMEND, MIB = "RankerService/BatchRecommend", "RankerService/Recommend", 2**20
 DEEP = recommend_request("pnw", user_id="U1", x=0.5, pool=5000)
-KNOWN = [f"B{item:04}" for item in range(1000)]
+ITEMS = [f"B{item:04}" for item in range(1000)]
 
 
 def batch(request, size=1000):
@@ -91,38 +93,39 @@ def test_beside_a_heavy_caller_a_light_one_has_no_error_and_memory_holds(service
 def test_abandoned_batches_are_dropped_and_give_their_room_back(services):
     ranker = services[0]
 
-    def candidates_listed():
-        return metric(ranker, "backlist_listed_items_total") - 20 * metric(ranker, "backlist_lists_total")
+    def batches(status):
+        return metric(ranker, "backlist_requests_total", method="BatchRecommend", status=status)
 
     def abandon():
-        # Only these lists are longer than 20, so the metric above counts them.
-        deep = recommend_request("pnw", user_id="U1", x=0.5, pool=5000, count=21)
-        before = metric(ranker, "backlist_requests_total", method="BatchRecommend", status="RESOURCE_EXHAUSTED")
+        # Nothing else here has unknown items, so their metric counts the lists that are made for these batches.
+        deep = recommend_request("pnw", session=[*SESSION, "?"], x=0.5, pool=5000, count=100)
         with grpc.insecure_channel(ranker.address) as channel:
             calls = start(channel, BATCH, batch(deep), 8)
             eventually(lambda: sum(call.done() for call in calls) >= 6)
-        refused = metric(ranker, "backlist_requests_total", method="BatchRecommend", status="RESOURCE_EXHAUSTED")
-        assert refused - before == 6
-        eventually(lambda: metric(ranker, "backlist_requests_total", method="BatchRecommend", status="CANCELLED") >= 2)
+        assert statuses(calls) == {"RESOURCE_EXHAUSTED": 6, "CANCELLED": 2}
+        eventually(lambda: batches("CANCELLED") >= cancelled + 2)
 
+    cancelled, unknown = batches("CANCELLED"), metric(ranker, "backlist_unknown_items_total")
     beside_a_light_caller(ranker, abandon)
     with Client(ranker.address, timeout=200) as client:
-        # It takes turns with any abandoned work, which would end before it does.
+        # It needs their room. It also takes turns with any abandoned work, which would end before it does.
         assert len(client.batch_recommend([DEEP] * 1000)) == 1000
-    assert candidates_listed() < 2000
+    assert metric(ranker, "backlist_unknown_items_total") - unknown < 2000
 
 
 def test_what_real_callers_send_gets_real_lists(services, local):
-    requests = [recommend_request("pnw", history=KNOWN[at % 900 :][:100]) for at in range(1000)]
-    excluded = [*KNOWN, *(f"{number:036}" for number in range(99_000))]
+    requests = [recommend_request("pnw", history=ITEMS[at % 900 :][:100]) for at in range(1000)]
+    excluded = [*ITEMS, *(f"{number:036}" for number in range(99_000))]
     with Client(services[0].address, timeout=200) as ranker, Client(services[1].address, timeout=200) as encoder:
         responses = ranker.batch_recommend(requests)
         assert {response.source for response in responses} == {Source.FOLD_IN}
         assert ids(responses[-1]) == ids(local.batch_recommend(requests[-1:])[0])
-        longest = [recommend_request("pnw", session=KNOWN * 10)] * 60
+        longest = [recommend_request("pnw", session=ITEMS * 10)] * 60
         assert {response.source for response in ranker.batch_recommend(longest)} == {Source.FOLD_IN}
         queries = encoder.batch_encode(EncodeRequest(model="pnw", subject=one.subject) for one in requests)
-        assert [query.seen_item_ids[0] for query in queries] == [KNOWN[at % 900] for at in range(1000)]
+        assert [{*query.seen_item_ids, *query.unknown_item_ids} for query in queries] == [
+            {event.item_id for event in request.subject.history} for request in requests
+        ]
         expected = ids(local.recommend("pnw", user_id="U1", exclude=excluded))
         assert ids(ranker.recommend("pnw", user_id="U1", exclude=excluded)) == expected
         assert ids(ranker.rank("pnw", encoder.encode("pnw", user_id="U1"), exclude=excluded)) == expected
@@ -132,7 +135,7 @@ def test_what_real_callers_send_gets_real_lists(services, local):
 
 
 def test_rank_takes_the_longest_query_that_encode_gives_and_refuses_longer_ones(client):
-    query = client.encode("pnw", user_id="U1", session=KNOWN * 10)
+    query = client.encode("pnw", user_id="U1", session=["B0000"] * limits.MAX_SUBJECT_EVENTS)
     assert len(query.seen_item_ids) > limits.MAX_SUBJECT_EVENTS
     assert len(client.rank("pnw", query, exclude_seen="none").items) == 20
     for field, message in (("seen_item_ids", "seen ids"), ("unknown_item_ids", "unknown ids")):
@@ -142,7 +145,7 @@ def test_rank_takes_the_longest_query_that_encode_gives_and_refuses_longer_ones(
 
 
 def test_a_packed_batch_that_no_ranker_would_send_is_refused(server, client):
-    subjects = [recommend_request("pnw", session=KNOWN).subject] * 600
+    subjects = [recommend_request("pnw", session=ITEMS).subject] * 600
     request = EncodePackedRequest(model="pnw", version=client.recommend("pnw").model_version, subjects=subjects)
     with grpc.insecure_channel(server.address) as channel:
         [call] = start(channel, "EncoderService/EncodePacked", request.SerializeToString(), 1)
@@ -192,13 +195,12 @@ def test_heavy_calls_leave_room_for_smaller_ones_and_take_none_from_light_ones()
     admission = Admission(max_pending=256)
 
     def admitted(cost):
-        call = Call(admission, time.monotonic() + 200, 0)
-        try:
+        with suppress(OverloadError), ExitStack() as refused:
+            call = refused.enter_context(closing(Call(admission, time.monotonic() + 200, 0)))
             call.stays_light(cost)
-        except OverloadError:
-            call.close()
-            return False
-        return True
+            refused.pop_all()
+            return True
+        return False
 
     assert [admitted(10**9) for _ in range(2)] == [True, False]
     assert 0 < sum(admitted(10**6) for _ in range(300)) < 16
@@ -269,3 +271,22 @@ def test_the_scan_accepts_whatever_protobuf_does_and_survives_the_rest(noise, po
     except InputError:
         with pytest.raises(InputError):
             parser.parse(damaged)
+
+
+def test_the_thread_for_heavy_calls_pauses_only_while_light_ones_are_in_progress(monkeypatch):
+    clock, pauses, light_calls = [0.0], [], [1]
+
+    def sleep(seconds):
+        pauses.append(seconds)
+        clock[0] += seconds
+
+    def work():
+        clock[0] += 1
+
+    monkeypatch.setattr(sharing, "time", SimpleNamespace(monotonic=lambda: clock[0], sleep=sleep))
+    core = sharing.CoreSharing(lambda: (0, light_calls[0]))
+    core.run(work)
+    core.run(work)
+    light_calls[0] = 0
+    core.run(work)
+    assert sum(pauses) == pytest.approx(1, abs=0.01)

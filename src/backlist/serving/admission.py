@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +10,8 @@ from typing import Any, TypeVar
 
 from backlist import costs, limits
 from backlist.errors import DeadlineError, OverloadError
+from backlist.serving.sharing import CoreSharing
+from backlist.system import release_freed_memory
 
 Result = TypeVar("Result")
 
@@ -20,8 +21,8 @@ _UNCOUNTED_BYTES = 256 * 2**10
 # Heavy calls may hold this much cost for each of `max_pending`, and each of them counts as at least this much.
 _COST_PER_PLACE = 64_000
 _WAITING_THREADS = 4
-# The event loop waits this long for the GIL after each system call while heavy work runs. Python's default is 5 ms.
-_SWITCH_SECONDS = 0.0002
+# After a call this large, the allocator is told to hand freed memory back.
+_TRIM_BYTES = 8 * 2**20
 
 
 class _Budget:
@@ -45,12 +46,14 @@ class Admission:
 
     def __init__(self, max_pending: int) -> None:
         self.max_pending, self.light_calls = max_pending, 0
+        self.arrivals = 0  # The transport counts each call as soon as it sees it.
         self.cost = _Budget(
             max_pending * _COST_PER_PLACE, "the server has too many calls waiting that are heavy: try again later"
         )
         self.memory = _Budget(_MEMORY_BYTES, "the server holds too many large messages: try again later")
         # One thread, since a worker has one core. Each call queues one slice at a time, so they take turns.
         self.computing = ThreadPoolExecutor(1, "heavy")
+        self.sharing = CoreSharing(lambda: (self.arrivals, self.light_calls))
         self.waiting = ThreadPoolExecutor(_WAITING_THREADS, "heavy-waiting")
 
 
@@ -93,12 +96,15 @@ class Call:
 
     async def compute(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Runs one slice of work on the thread for heavy calls, unless the call has ended before its turn."""
-        result: Result = await self._start(self._admission.computing, _yielding_often, work, *arguments)
+        admission = self._admission
+        result: Result = await self._start(
+            admission.computing, admission.sharing.run, self._unless_late, work, *arguments
+        )
         return result
 
     async def wait(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """As `compute`, for work that blocks on the network."""
-        result: Result = await self._start(self._admission.waiting, work, *arguments)
+        result: Result = await self._start(self._admission.waiting, self._unless_late, work, *arguments)
         return result
 
     async def join(self, parts: AsyncIterator[bytes]) -> bytes:
@@ -120,6 +126,8 @@ class Call:
             if not (future := self._started.pop()).cancel() and not future.done():
                 self._close_after(future)
                 return
+        if self._memory >= _TRIM_BYTES:
+            self._admission.computing.submit(release_freed_memory)
         if self._cost or self._memory:
             self._cost = self._admission.cost.resize(self._cost, 0)
             self._memory = self._admission.memory.resize(self._memory, 0)
@@ -141,7 +149,7 @@ class Call:
         if self._light:
             self.reserve_cost(0)
         # The context carries the call's trace.
-        future = threads.submit(contextvars.copy_context().run, self._unless_late, work, *arguments)
+        future = threads.submit(contextvars.copy_context().run, work, *arguments)
         self._started = [*(earlier for earlier in self._started if not earlier.done()), future]
         return asyncio.wrap_future(future)
 
@@ -149,12 +157,3 @@ class Call:
         if time.monotonic() >= self.deadline:
             raise DeadlineError("the deadline passed while the call waited")
         return work(*arguments)
-
-
-def _yielding_often(work: Callable[..., Result], *arguments: Any) -> Result:
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    try:
-        return work(*arguments)
-    finally:
-        sys.setswitchinterval(usual)

@@ -38,7 +38,11 @@ class Gate:
     def __init__(self, protection: Protection, max_pending: int) -> None:
         self._protection, self._admission, self._uploads = protection, Admission(max_pending), Uploads()
         self._hold: asyncio.Event | None = None
-        self.arrivals = 0  # The calls that gRPC has handed over.
+
+    @property
+    def arrivals(self) -> int:
+        """How many calls gRPC has handed over."""
+        return self._admission.arrivals
 
     def attach(self, service: Service, server: grpc.aio.Server) -> None:
         methods = service.descriptor.methods_by_name
@@ -61,13 +65,15 @@ class Gate:
 
         async def answer(_: object, context: Any) -> bytes:
             start, call = time.monotonic(), None
-            self.arrivals += 1
+            self._admission.arrivals += 1
             try:
                 if self._protection.tokens:
                     self._protection.authenticate(context.invocation_metadata())
                 if self._hold:
                     await self._hold.wait()
-                payload = await self._uploads.receive(context.peer(), context.read, partial(_abort_upload, context))
+                payload = await self._uploads.receive(
+                    (context.peer(), name), context.read, partial(_abort_upload, context)
+                )
                 if payload is grpc.aio.EOF:
                     raise asyncio.CancelledError  # The call has ended already: it was too large, stalled or cancelled.
                 remaining = context.time_remaining()

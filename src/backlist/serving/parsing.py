@@ -37,7 +37,7 @@ class RequestParser:
         _count_values(np.frombuffer(b"", np.uint8), self._schema)  # Compiles now, not in the first large call.
 
     def footprint(self, payload: bytes) -> int:
-        """The bytes that the payload and its parsed form take together. Refuses one with too many values."""
+        """The bytes of the payload, its parsed form and one working copy. Refuses one with too many values."""
         if len(payload) <= _UNSCANNED_BYTES:
             return len(payload) * _MESSAGE_BYTES // 2
         valid, messages, strings = _count_values(np.frombuffer(payload, np.uint8), self._schema)
@@ -45,7 +45,7 @@ class RequestParser:
             raise self._invalid()
         limits.check_size("events and other messages in one call", messages, limits.MAX_REQUEST_MESSAGES)
         limits.check_size("ids and other strings in one call", strings, limits.MAX_REQUEST_STRINGS)
-        return 2 * len(payload) + _MESSAGE_BYTES * messages + _STRING_BYTES * strings
+        return 3 * len(payload) + _MESSAGE_BYTES * messages + _STRING_BYTES * strings
 
     def parse(self, payload: bytes) -> Any:
         try:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -11,79 +11,94 @@ from backlist.errors import OverloadError
 
 Message = TypeVar("Message")
 
-# Any connections may take the first places. The others are for connections that have none, one each.
-_SHARED_PLACES, _PLACES = 4, 12
+# Any senders may take the first places. The others are for senders that have none, one each.
+_SHARED_PLACES, _PLACES = 4, 8
+# Senders whose latest request was large have only this many places between them.
+_LARGE_PLACES, _LARGE_BYTES, _REMEMBERED_SENDERS = 2, 2**20, 4096
 # Flow control lets each waiting call send 64 KiB.
 _MOST_WAITING = 1024
-_STALLED_SECONDS = 2.0
+# An upload is aborted after the first time if every place is taken, and after the second if any call waits.
+_SLOW_SECONDS, _STALLED_SECONDS = 2.0, 30.0
 
 
 @dataclass(slots=True, eq=False)
 class _Upload:
-    connection: str
+    sender: Hashable
     abort: Callable[[], Awaitable[None]] | None
     start: float = 0.0
 
 
 class Uploads:
-    """A semaphore that serves connections in turn, so that a small request never waits behind all the large ones."""
+    """A semaphore that serves senders in turn, so that a small request never waits behind all the large ones."""
 
     def __init__(self) -> None:
         self._receiving: set[_Upload] = set()
-        self._waiting: dict[str, deque[tuple[_Upload, asyncio.Future[None]]]] = {}
+        self._waiting: dict[Hashable, deque[tuple[_Upload, asyncio.Future[None]]]] = {}
+        self._large_senders: dict[Hashable, None] = {}  # An ordered set, oldest first.
         self._watchdog: asyncio.Task[None] | None = None
 
     async def receive(
-        self, connection: str, read: Callable[[], Awaitable[Message]], abort: Callable[[], Awaitable[None]]
+        self, sender: Hashable, read: Callable[[], Awaitable[Message]], abort: Callable[[], Awaitable[None]]
     ) -> Message:
-        """`abort` must make `read` return. It is for an upload that stalls while others wait."""
-        upload = _Upload(connection, abort)
+        """`sender` names a connection and a method. `abort` must make `read` return, with anything but bytes."""
+        upload = _Upload(sender, abort)
         try:
-            if connection not in self._waiting and self._has_place(connection):
+            if sender not in self._waiting and self._has_place(sender):
                 self._begin(upload)
             else:
                 await self._turn(upload)
-            return await read()
+            message = await read()
+            self._large_senders.pop(sender, None)
+            if not isinstance(message, bytes) or len(message) > _LARGE_BYTES:
+                self._remember_large(sender)
+            return message
         finally:
             self._receiving.discard(upload)
             if self._waiting:
                 self._hand_over()
 
-    def _has_place(self, connection: str) -> bool:
-        taken = len(self._receiving)
-        return taken < _SHARED_PLACES or (
-            taken < _PLACES and all(upload.connection != connection for upload in self._receiving)
+    def _has_place(self, sender: Hashable) -> bool:
+        receiving, large = self._receiving, self._large_senders
+        if sender in large and sum(upload.sender in large for upload in receiving) >= _LARGE_PLACES:
+            return False
+        return len(receiving) < _SHARED_PLACES or (
+            len(receiving) < _PLACES and all(upload.sender != sender for upload in receiving)
         )
+
+    def _remember_large(self, sender: Hashable) -> None:
+        self._large_senders[sender] = None
+        if len(self._large_senders) > _REMEMBERED_SENDERS:
+            del self._large_senders[next(iter(self._large_senders))]
 
     def _begin(self, upload: _Upload) -> None:
         upload.start = time.monotonic()
         self._receiving.add(upload)
 
     def _turn(self, upload: _Upload) -> asyncio.Future[None]:
-        own = self._waiting.setdefault(upload.connection, deque())
+        own = self._waiting.setdefault(upload.sender, deque())
         if len(own) * len(self._waiting) >= _MOST_WAITING:
             raise OverloadError("the server has too many calls waiting to be received: try again later")
         loop = asyncio.get_running_loop()
         own.append((upload, turn := loop.create_future()))
         if self._watchdog is None or self._watchdog.done():
-            self._watchdog = loop.create_task(self._abort_stalled())
+            self._watchdog = loop.create_task(self._abort_slow_uploads())
         return turn
 
     def _hand_over(self) -> None:
-        while (connection := next(filter(self._has_place, self._waiting), None)) is not None:
-            own = self._waiting.pop(connection)
+        while (sender := next(filter(self._has_place, self._waiting), None)) is not None:
+            own = self._waiting.pop(sender)
             upload, turn = own.popleft()
             if own:
-                self._waiting[connection] = own  # At the back.
+                self._waiting[sender] = own  # At the back.
             if not turn.cancelled():
                 self._begin(upload)
                 turn.set_result(None)
 
-    async def _abort_stalled(self) -> None:
+    async def _abort_slow_uploads(self) -> None:
         while self._waiting:
-            await asyncio.sleep(_STALLED_SECONDS / 4)
+            allowed = _SLOW_SECONDS if len(self._receiving) >= _PLACES else _STALLED_SECONDS
             for upload in list(self._receiving):
-                stalled = upload in self._receiving and time.monotonic() > upload.start + _STALLED_SECONDS
-                if stalled and self._waiting and (abort := upload.abort):
+                if upload in self._receiving and time.monotonic() > upload.start + allowed and (abort := upload.abort):
                     upload.abort = None
                     await abort()
+            await asyncio.sleep(_SLOW_SECONDS / 4)

@@ -144,7 +144,7 @@ class EncodePackedRequest(_message.Message):
     """One that is not loaded is FAILED_PRECONDITION."""
     @_builtins.property
     def subjects(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.Subject]:
-        """From 1 to 1,000."""
+        """At most 1,000, with about 450,000 events in all. With none, the call is a probe."""
 
     def __init__(
         self,

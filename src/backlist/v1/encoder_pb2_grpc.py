@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class EncoderServiceStub:
-    """Turns subjects into query vectors.
+    """Turns subjects into query vectors. The limits on a call are those of `RankerService`.
     """
 
     def __init__(self, channel):
@@ -53,7 +53,7 @@ class EncoderServiceStub:
 
 
 class EncoderServiceServicer:
-    """Turns subjects into query vectors.
+    """Turns subjects into query vectors. The limits on a call are those of `RankerService`.
     """
 
     def Encode(self, request, context):
@@ -104,7 +104,7 @@ def add_EncoderServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class EncoderService:
-    """Turns subjects into query vectors.
+    """Turns subjects into query vectors. The limits on a call are those of `RankerService`.
     """
 
     @staticmethod

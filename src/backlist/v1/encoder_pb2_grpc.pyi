@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class EncoderServiceStub:
-    """Turns subjects into query vectors."""
+    """Turns subjects into query vectors. The limits on a call are those of `RankerService`."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -42,7 +42,7 @@ class EncoderServiceStub:
 
 @_typing.type_check_only
 class EncoderServiceAsyncStub(EncoderServiceStub):
-    """Turns subjects into query vectors."""
+    """Turns subjects into query vectors. The limits on a call are those of `RankerService`."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Encode: _aio.UnaryUnaryMultiCallable[_encoder_pb2.EncodeRequest, _encoder_pb2.EncodeResponse]  # type: ignore[assignment]
@@ -53,7 +53,7 @@ class EncoderServiceAsyncStub(EncoderServiceStub):
     """The ranker's own call. Its answer makes sense only beside the version's files."""
 
 class EncoderServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Turns subjects into query vectors."""
+    """Turns subjects into query vectors. The limits on a call are those of `RankerService`."""
 
     @_abc_1.abstractmethod
     def Encode(

@@ -194,7 +194,9 @@ class RankRequest(_message.Message):
     """From 1 to 1,000. The default is 20."""
     @_builtins.property
     def query(self) -> _types_pb2.Query:
-        """One whose version is no longer loaded is FAILED_PRECONDITION: encode again."""
+        """One whose version is no longer loaded is FAILED_PRECONDITION: encode again.
+        It may hold 10,000 unknown ids, and 10,000 more seen ids than the model has items.
+        """
 
     @_builtins.property
     def novelty(self) -> _types_pb2.Novelty:

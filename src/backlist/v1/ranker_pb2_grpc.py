@@ -27,7 +27,9 @@ if _version_not_supported:
 
 class RankerServiceStub:
     """Retrieves a pool of relevant items, scores it for novelty and returns the best.
-    A value outside its stated range is INVALID_ARGUMENT.
+    A value outside its stated range is INVALID_ARGUMENT. So is a call with over
+    1,000,000 nested messages, such as events, or over 2,000,000 strings, such as ids.
+    A request over 16 MiB, or a response over 64 MiB, is RESOURCE_EXHAUSTED.
     """
 
     def __init__(self, channel):
@@ -65,7 +67,9 @@ class RankerServiceStub:
 
 class RankerServiceServicer:
     """Retrieves a pool of relevant items, scores it for novelty and returns the best.
-    A value outside its stated range is INVALID_ARGUMENT.
+    A value outside its stated range is INVALID_ARGUMENT. So is a call with over
+    1,000,000 nested messages, such as events, or over 2,000,000 strings, such as ids.
+    A request over 16 MiB, or a response over 64 MiB, is RESOURCE_EXHAUSTED.
     """
 
     def Recommend(self, request, context):
@@ -141,7 +145,9 @@ def add_RankerServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class RankerService:
     """Retrieves a pool of relevant items, scores it for novelty and returns the best.
-    A value outside its stated range is INVALID_ARGUMENT.
+    A value outside its stated range is INVALID_ARGUMENT. So is a call with over
+    1,000,000 nested messages, such as events, or over 2,000,000 strings, such as ids.
+    A request over 16 MiB, or a response over 64 MiB, is RESOURCE_EXHAUSTED.
     """
 
     @staticmethod

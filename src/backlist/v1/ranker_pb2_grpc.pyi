@@ -28,7 +28,9 @@ GRPC_VERSION: str
 
 class RankerServiceStub:
     """Retrieves a pool of relevant items, scores it for novelty and returns the best.
-    A value outside its stated range is INVALID_ARGUMENT.
+    A value outside its stated range is INVALID_ARGUMENT. So is a call with over
+    1,000,000 nested messages, such as events, or over 2,000,000 strings, such as ids.
+    A request over 16 MiB, or a response over 64 MiB, is RESOURCE_EXHAUSTED.
     """
 
     @_typing.overload
@@ -49,7 +51,9 @@ class RankerServiceStub:
 @_typing.type_check_only
 class RankerServiceAsyncStub(RankerServiceStub):
     """Retrieves a pool of relevant items, scores it for novelty and returns the best.
-    A value outside its stated range is INVALID_ARGUMENT.
+    A value outside its stated range is INVALID_ARGUMENT. So is a call with over
+    1,000,000 nested messages, such as events, or over 2,000,000 strings, such as ids.
+    A request over 16 MiB, or a response over 64 MiB, is RESOURCE_EXHAUSTED.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -66,7 +70,9 @@ class RankerServiceAsyncStub(RankerServiceStub):
 
 class RankerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Retrieves a pool of relevant items, scores it for novelty and returns the best.
-    A value outside its stated range is INVALID_ARGUMENT.
+    A value outside its stated range is INVALID_ARGUMENT. So is a call with over
+    1,000,000 nested messages, such as events, or over 2,000,000 strings, such as ids.
+    A request over 16 MiB, or a response over 64 MiB, is RESOURCE_EXHAUSTED.
     """
 
     @_abc_1.abstractmethod

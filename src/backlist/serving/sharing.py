@@ -1,0 +1,43 @@
+"""Shares a worker's core between its event loop and its thread for heavy calls."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+# The event loop waits this long for the GIL after each system call while a slice runs. Python's default is 5 ms.
+_SWITCH_SECONDS = 0.0002
+_TURN_SECONDS, _IDLE_SECONDS = 0.01, 0.002
+
+
+class CoreSharing:
+    """Beside a thread that computes, the GIL lets the event loop crawl. So that thread pauses while calls arrive."""
+
+    def __init__(self, activity: Callable[[], tuple[int, int]]) -> None:
+        """`activity` returns how many calls have arrived so far, and how many light ones are in progress."""
+        self._activity = activity
+        self._seen, self._owed = 0, 0.0
+
+    def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Runs a slice. Only the thread for heavy calls may call it."""
+        if self._owed >= _TURN_SECONDS:
+            self._pause()
+        usual, start = sys.getswitchinterval(), time.monotonic()
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        try:
+            return work(*arguments)
+        finally:
+            sys.setswitchinterval(usual)
+            self._owed += time.monotonic() - start
+
+    def _pause(self) -> None:
+        """Until the event loop is idle, and at most for as long as the slices since the last pause took."""
+        until, self._owed = time.monotonic() + self._owed, 0.0
+        while time.monotonic() < until:
+            arrivals, light_calls = self._activity()
+            if arrivals == self._seen and not light_calls:
+                return
+            self._seen = arrivals
+            time.sleep(_IDLE_SECONDS)
