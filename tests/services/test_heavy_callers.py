@@ -152,7 +152,7 @@ def test_a_packed_batch_that_no_ranker_would_send_is_refused(server, client):
         assert "too many events" in call.details()
 
 
-def test_uploads_that_stall_do_not_shut_out_a_light_caller(server, client):
+def test_uploads_that_stall_neither_shut_out_a_light_caller_nor_keep_the_server_from_stopping(store):
     release = threading.Event()
 
     def nothing_yet():
@@ -160,6 +160,8 @@ def test_uploads_that_stall_do_not_shut_out_a_light_caller(server, client):
         yield from ()
 
     with ExitStack() as stack:
+        server = stack.enter_context(running("serve", "--store", store.location, "--models=pnw"))
+        client = stack.enter_context(Client(server.address, timeout=60))
         own = [("grpc.use_local_subchannel_pool", 1)]
         channels = [stack.enter_context(grpc.insecure_channel(server.address, own)) for _ in range(16)]
         stack.callback(release.set)
@@ -167,6 +169,9 @@ def test_uploads_that_stall_do_not_shut_out_a_light_caller(server, client):
         assert len(client.recommend("pnw", user_id="U1").items) == 20
         assert "too slowly" in eventually(lambda: [call for call in calls if call.done()])[0].details()
         assert len(client.recommend("pnw", user_id="U1").items) == 20
+        server.process.terminate()
+        assert server.process.wait(120) == 0
+    assert "Traceback" not in "".join(server.log)
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -47,6 +47,7 @@ class Admission:
     def __init__(self, max_pending: int) -> None:
         self.max_pending, self.light_calls = max_pending, 0
         self.arrivals = 0  # The transport counts each call as soon as it sees it.
+        self.slices = 0  # Of heavy calls, so far.
         self.cost = _Budget(
             max_pending * _COST_PER_PLACE, "the server has too many calls waiting that are heavy: try again later"
         )
@@ -148,6 +149,7 @@ class Call:
     def _start(self, threads: ThreadPoolExecutor, work: Callable[..., Any], *arguments: Any) -> asyncio.Future[Any]:
         if self._light:
             self.reserve_cost(0)
+        self._admission.slices += 1
         # The context carries the call's trace.
         future = threads.submit(contextvars.copy_context().run, work, *arguments)
         self._started = [*(earlier for earlier in self._started if not earlier.done()), future]

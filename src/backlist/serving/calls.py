@@ -35,14 +35,9 @@ class Service(Protocol):
 
 
 class Gate:
-    def __init__(self, protection: Protection, max_pending: int) -> None:
-        self._protection, self._admission, self._uploads = protection, Admission(max_pending), Uploads()
+    def __init__(self, protection: Protection, admission: Admission) -> None:
+        self._protection, self._admission, self._uploads = protection, admission, Uploads()
         self._hold: asyncio.Event | None = None
-
-    @property
-    def arrivals(self) -> int:
-        """How many calls gRPC has handed over."""
-        return self._admission.arrivals
 
     def attach(self, service: Service, server: grpc.aio.Server) -> None:
         methods = service.descriptor.methods_by_name

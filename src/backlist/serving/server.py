@@ -17,6 +17,7 @@ from grpc_reflection.v1alpha import reflection
 
 from backlist.errors import NotFoundError
 from backlist.limits import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES
+from backlist.serving.admission import Admission
 from backlist.serving.calls import Gate, Service
 from backlist.serving.operations import health_status
 from backlist.serving.settings import ServerSettings, address, bind
@@ -25,7 +26,9 @@ from backlist.system import stop_other_threads_preempting
 
 logger = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 25
+# A stopping server cancels what is left once it has had no work for this long: only stalled callers remain.
+DRAIN_SECONDS = 10
+_LONGEST_DRAIN_SECONDS = 3600
 _FLOOD_CALLS = 1024
 # Callers look a name up again when a connection ends, and only then find new replicas.
 CONNECTION_SECONDS = 120
@@ -81,7 +84,8 @@ def server_options(settings: ServerSettings) -> list[tuple[str, int]]:
 
 
 async def _serve(services: Sequence[Service], settings: ServerSettings, announce: Announce, problem: Problem) -> None:
-    server, gate = (grpc.aio.server(options=server_options(settings)), Gate(settings.protection, settings.max_pending))
+    server, admission = grpc.aio.server(options=server_options(settings)), Admission(settings.max_pending)
+    gate = Gate(settings.protection, admission)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     for service in services:
@@ -124,21 +128,27 @@ async def _serve(services: Sequence[Service], settings: ServerSettings, announce
     await checks.enter_graceful_shutdown()
     announce(None)
     await asyncio.sleep(settings.shutdown_delay)
-    await _drain(server, gate)
+    await _drain(server, gate, admission)
 
 
-async def _drain(server: grpc.aio.Server, gate: Gate) -> None:
+async def _drain(server: grpc.aio.Server, gate: Gate, admission: Admission) -> None:
     """Stopping cancels the calls in gRPC's own queue, whose length it does not tell, so they are taken in first."""
-    first, quiet = gate.arrivals, 0
+    first, quiet = admission.arrivals, 0
     # In ticks and not in seconds, since nothing arrives while the event loop is busy.
     for _ in range(_MOST_TICKS):
-        before = gate.arrivals
+        before = admission.arrivals
         await asyncio.sleep(_TICK_SECONDS)
-        quiet = quiet + 1 if gate.arrivals == before else 0
-        if quiet == _QUIET_TICKS or gate.arrivals > first + _FLOOD_CALLS:
+        quiet = quiet + 1 if admission.arrivals == before else 0
+        if quiet == _QUIET_TICKS or admission.arrivals > first + _FLOOD_CALLS:
             break
     # Callers may still be sending. Without work to do, the event loop takes their calls in as fast as they come.
     release = gate.hold_new_calls()
     await asyncio.sleep(_HOLD_SECONDS)
     asyncio.get_running_loop().call_later(_TICK_SECONDS, release.set)
-    await server.stop(DRAIN_SECONDS)
+    stopped = asyncio.create_task(server.stop(_LONGEST_DRAIN_SECONDS))
+    while not stopped.done():
+        before = admission.slices
+        await asyncio.wait([stopped], timeout=DRAIN_SECONDS)
+        if admission.slices == before:
+            await server.stop(None)
+            await stopped

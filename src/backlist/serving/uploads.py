@@ -1,7 +1,6 @@
 """Bounds how many requests are being received at once, since a request's size is known only once it has arrived."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
@@ -17,15 +16,16 @@ _SHARED_PLACES, _PLACES = 4, 8
 _LARGE_PLACES, _LARGE_BYTES, _REMEMBERED_SENDERS = 2, 2**20, 4096
 # Flow control lets each waiting call send 64 KiB.
 _MOST_WAITING = 1024
-# An upload is aborted after the first time if every place is taken, and after the second if any call waits.
-_SLOW_SECONDS, _STALLED_SECONDS = 2.0, 30.0
+# While calls wait, an upload is aborted once it is slow and every place is taken, or once it has stalled.
+# Its age is in ticks, so that a busy event loop does not make it look slow.
+_TICK_SECONDS, _SLOW_TICKS, _STALLED_TICKS = 0.25, 8, 120
 
 
 @dataclass(slots=True, eq=False)
 class _Upload:
     sender: Hashable
     abort: Callable[[], Awaitable[None]] | None
-    start: float = 0.0
+    ticks: int = 0
 
 
 class Uploads:
@@ -44,7 +44,7 @@ class Uploads:
         upload = _Upload(sender, abort)
         try:
             if sender not in self._waiting and self._has_place(sender):
-                self._begin(upload)
+                self._receiving.add(upload)
             else:
                 await self._turn(upload)
             message = await read()
@@ -70,10 +70,6 @@ class Uploads:
         if len(self._large_senders) > _REMEMBERED_SENDERS:
             del self._large_senders[next(iter(self._large_senders))]
 
-    def _begin(self, upload: _Upload) -> None:
-        upload.start = time.monotonic()
-        self._receiving.add(upload)
-
     def _turn(self, upload: _Upload) -> asyncio.Future[None]:
         own = self._waiting.setdefault(upload.sender, deque())
         if len(own) * len(self._waiting) >= _MOST_WAITING:
@@ -91,14 +87,15 @@ class Uploads:
             if own:
                 self._waiting[sender] = own  # At the back.
             if not turn.cancelled():
-                self._begin(upload)
+                self._receiving.add(upload)
                 turn.set_result(None)
 
     async def _abort_slow_uploads(self) -> None:
         while self._waiting:
-            allowed = _SLOW_SECONDS if len(self._receiving) >= _PLACES else _STALLED_SECONDS
+            allowed = _SLOW_TICKS if len(self._receiving) >= _PLACES else _STALLED_TICKS
             for upload in list(self._receiving):
-                if upload in self._receiving and time.monotonic() > upload.start + allowed and (abort := upload.abort):
+                upload.ticks += 1
+                if upload in self._receiving and upload.ticks > allowed and (abort := upload.abort):
                     upload.abort = None
                     await abort()
-            await asyncio.sleep(_SLOW_SECONDS / 4)
+            await asyncio.sleep(_TICK_SECONDS)
