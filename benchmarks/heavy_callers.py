@@ -85,7 +85,9 @@ def send(address: str, caller: HeavyCaller, meanwhile: Callable[[], object] = la
     """The statuses of its calls, which are never retried."""
     options = [("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)]
     channels = [grpc.insecure_channel(address, options) for _ in range(CONNECTIONS)]
-    methods = [channel.unary_unary(f"/backlist.v1.{caller.method}") for channel in channels]
+    methods: list[grpc.UnaryUnaryMultiCallable[bytes, bytes]] = [
+        channel.unary_unary(f"/backlist.v1.{caller.method}") for channel in channels
+    ]
     for channel in channels:
         grpc.channel_ready_future(channel).result(60)
     calls = [methods[at % CONNECTIONS].future(caller.payload, caller.timeout) for at in range(caller.calls)]

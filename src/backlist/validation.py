@@ -28,5 +28,6 @@ def check_query(query: pb.Query, catalogue_items: int) -> int:
     # A trained user's history holds each item once at most, and the subject's own events follow it.
     longest_history = catalogue_items + limits.MAX_SUBJECT_EVENTS
     limits.check_size("seen ids", len(query.seen_item_ids), longest_history)
+    limits.check_size("disliked ids", len(query.disliked_item_ids), longest_history)
     limits.check_size("unknown ids", len(query.unknown_item_ids), limits.MAX_SUBJECT_EVENTS)
     return len(query.seen_item_ids) + len(query.unknown_item_ids)

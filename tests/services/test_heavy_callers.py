@@ -138,9 +138,9 @@ def test_rank_takes_the_longest_query_that_encode_gives_and_refuses_longer_ones(
     query = client.encode("pnw", user_id="U1", session=["B0000"] * limits.MAX_SUBJECT_EVENTS)
     assert len(query.seen_item_ids) > limits.MAX_SUBJECT_EVENTS
     assert len(client.rank("pnw", query, exclude_seen="none").items) == 20
-    for field, message in (("seen_item_ids", "seen ids"), ("unknown_item_ids", "unknown ids")):
-        getattr(query := client.encode("pnw", user_id="U1"), field).extend(["B0000"] * 20_000)
-        with pytest.raises(InputError, match=f"{message} are over the limit"):
+    for kind in ("seen", "disliked", "unknown"):
+        getattr(query := client.encode("pnw", user_id="U1"), f"{kind}_item_ids").extend(["B0000"] * 20_000)
+        with pytest.raises(InputError, match=f"{kind} ids are over the limit"):
             client.rank("pnw", query)
 
 

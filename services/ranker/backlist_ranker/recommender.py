@@ -97,7 +97,7 @@ class Recommender:
             raise InputError("the query has no model_version: pass it on as `Encode` gave it")
         versions = self._models.resolve(request.model, query.model_version)
         plan = _plan(request, check_query(query, len(versions[0].ranker.bundle.item_ids)), versions)
-        plan.cost += len(query.boosts)
+        plan.cost += len(query.boosts) + len(query.disliked_item_ids)
         return plan
 
     def plan_similar(self, request: pb.SimilarItemsRequest) -> Plan[pb.SimilarItemsRequest]:

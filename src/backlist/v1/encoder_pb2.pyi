@@ -173,7 +173,8 @@ class EncodePackedResponse(_message.Message):
     integers: _builtins.bytes
     """Little-endian int32. Five numbers for each subject, one kind after the other: its
     source, how many seen, boosted and unknown items it has, and its last item or -1.
-    Then all seen items, and all boosted ones.
+    Then all seen items, and all boosted ones. If any subject dislikes an item, then
+    how many each dislikes, and all disliked items.
     """
     floats: _builtins.bytes
     """Little-endian float32: the vectors, the rescorer states, the profiles, the boosts."""

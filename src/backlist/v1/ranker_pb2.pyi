@@ -195,7 +195,7 @@ class RankRequest(_message.Message):
     @_builtins.property
     def query(self) -> _types_pb2.Query:
         """One whose version is no longer loaded is FAILED_PRECONDITION: encode again.
-        It may hold 10,000 unknown ids, and 10,000 more seen ids than the model has items.
+        It may hold 10,000 unknown ids, and 10,000 more seen or disliked ids than the model has items.
         """
 
     @_builtins.property
