@@ -144,7 +144,7 @@ class EncodePackedRequest(_message.Message):
     """One that is not loaded is FAILED_PRECONDITION."""
     @_builtins.property
     def subjects(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.Subject]:
-        """From 1 to 1,000."""
+        """At most 1,000, with about 450,000 events in all. With none, the call is a probe."""
 
     def __init__(
         self,
@@ -173,7 +173,8 @@ class EncodePackedResponse(_message.Message):
     integers: _builtins.bytes
     """Little-endian int32. Five numbers for each subject, one kind after the other: its
     source, how many seen, boosted and unknown items it has, and its last item or -1.
-    Then all seen items, and all boosted ones.
+    Then all seen items, and all boosted ones. If any subject dislikes an item, then
+    how many each dislikes, and all disliked items.
     """
     floats: _builtins.bytes
     """Little-endian float32: the vectors, the rescorer states, the profiles, the boosts."""

@@ -1,0 +1,101 @@
+"""Bounds how many requests are being received at once, since a request's size is known only once it has arrived."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from backlist.errors import OverloadError
+
+Message = TypeVar("Message")
+
+# Any senders may take the first places. The others are for senders that have none, one each.
+_SHARED_PLACES, _PLACES = 4, 8
+# Senders whose latest request was large have only this many places between them.
+_LARGE_PLACES, _LARGE_BYTES, _REMEMBERED_SENDERS = 2, 2**20, 4096
+# Flow control lets each waiting call send 64 KiB.
+_MOST_WAITING = 1024
+# While calls wait, an upload is aborted once it is slow and every place is taken, or once it has stalled.
+# Its age is in ticks, so that a busy event loop does not make it look slow.
+_TICK_SECONDS, _SLOW_TICKS, _STALLED_TICKS = 0.25, 8, 120
+
+
+@dataclass(slots=True, eq=False)
+class _Upload:
+    sender: Hashable
+    abort: Callable[[], Awaitable[None]] | None
+    ticks: int = 0
+
+
+class Uploads:
+    """A semaphore that serves senders in turn, so that a small request never waits behind all the large ones."""
+
+    def __init__(self) -> None:
+        self._receiving: set[_Upload] = set()
+        self._waiting: dict[Hashable, deque[tuple[_Upload, asyncio.Future[None]]]] = {}
+        self._large_senders: dict[Hashable, None] = {}  # An ordered set, oldest first.
+        self._watchdog: asyncio.Task[None] | None = None
+
+    async def receive(
+        self, sender: Hashable, read: Callable[[], Awaitable[Message]], abort: Callable[[], Awaitable[None]]
+    ) -> Message:
+        """`sender` names a connection and a method. `abort` must make `read` return, with anything but bytes."""
+        upload = _Upload(sender, abort)
+        try:
+            if sender not in self._waiting and self._has_place(sender):
+                self._receiving.add(upload)
+            else:
+                await self._turn(upload)
+            message = await read()
+            self._large_senders.pop(sender, None)
+            if not isinstance(message, bytes) or len(message) > _LARGE_BYTES:
+                self._remember_large(sender)
+            return message
+        finally:
+            self._receiving.discard(upload)
+            if self._waiting:
+                self._hand_over()
+
+    def _has_place(self, sender: Hashable) -> bool:
+        receiving, large = self._receiving, self._large_senders
+        if sender in large and sum(upload.sender in large for upload in receiving) >= _LARGE_PLACES:
+            return False
+        return len(receiving) < _SHARED_PLACES or (
+            len(receiving) < _PLACES and all(upload.sender != sender for upload in receiving)
+        )
+
+    def _remember_large(self, sender: Hashable) -> None:
+        self._large_senders[sender] = None
+        if len(self._large_senders) > _REMEMBERED_SENDERS:
+            del self._large_senders[next(iter(self._large_senders))]
+
+    def _turn(self, upload: _Upload) -> asyncio.Future[None]:
+        own = self._waiting.setdefault(upload.sender, deque())
+        if len(own) * len(self._waiting) >= _MOST_WAITING:
+            raise OverloadError("the server has too many calls waiting to be received: try again later")
+        loop = asyncio.get_running_loop()
+        own.append((upload, turn := loop.create_future()))
+        if self._watchdog is None or self._watchdog.done():
+            self._watchdog = loop.create_task(self._abort_slow_uploads())
+        return turn
+
+    def _hand_over(self) -> None:
+        while (sender := next(filter(self._has_place, self._waiting), None)) is not None:
+            own = self._waiting.pop(sender)
+            upload, turn = own.popleft()
+            if own:
+                self._waiting[sender] = own  # At the back.
+            if not turn.cancelled():
+                self._receiving.add(upload)
+                turn.set_result(None)
+
+    async def _abort_slow_uploads(self) -> None:
+        while self._waiting:
+            allowed = _SLOW_TICKS if len(self._receiving) >= _PLACES else _STALLED_TICKS
+            for upload in list(self._receiving):
+                upload.ticks += 1
+                if upload in self._receiving and upload.ticks > allowed and (abort := upload.abort):
+                    upload.abort = None
+                    await abort()
+            await asyncio.sleep(_TICK_SECONDS)
