@@ -30,6 +30,8 @@ def kernel(function: Function) -> Function:
     compiled = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
     with suppress(RuntimeError):  # A read-only file system: compile at each start.
         compiled.enable_caching()
+        # Likewise for a full disk, on which numba would raise as it saves the compiled code.
+        compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)
     return cast(Function, compiled)
 
 

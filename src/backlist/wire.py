@@ -16,7 +16,6 @@ from backlist.v1 import types_pb2 as pb
 
 # Far above any trained value, and low enough that no inner product overflows.
 _LARGEST_NUMBER = 1e12
-_EARLIEST_TIME, _LATEST_TIME = 0, 2**33
 
 Key = TypeVar("Key", bound=Hashable)
 UnknownIds = list[list[str]]
@@ -28,20 +27,6 @@ def positions_by_key(keys: Iterable[Key]) -> dict[Key, list[int]]:
     for position, key in enumerate(keys):
         groups[key].append(position)
     return groups
-
-
-def check_subject(subject: pb.Subject) -> int:
-    """Returns its number of events."""
-    history = subject.history
-    events = len(subject.session) + len(history)
-    limits.check_size("events in a subject", events, limits.MAX_SUBJECT_EVENTS)
-    limits.check_size("attributes", len(subject.attributes), limits.MAX_ATTRIBUTES)
-    for event in history[:]:
-        if not abs(event.rating) <= _LARGEST_NUMBER:
-            raise InputError(f"a rating must be a finite number, not {event.rating}")
-        if not _EARLIEST_TIME <= event.time <= _LATEST_TIME:
-            raise InputError(f"an event's time is in seconds since 1970, which {event.time} is not")
-    return events
 
 
 def read_subjects(bundle: Bundle, messages: Sequence[pb.Subject]) -> tuple[Subjects, UnknownIds]:

@@ -1,7 +1,6 @@
 """Health and metrics, on plain ports of their own."""
 
 import logging
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -9,13 +8,11 @@ from contextlib import ExitStack, contextmanager
 import grpc
 import prometheus_client
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from prometheus_client.multiprocess import MultiProcessCollector
 
 from backlist.serving.settings import ServerSettings, address, bind
 
 logger = logging.getLogger(__name__)
 
-METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 LIVENESS = "liveness"
 
 
@@ -49,10 +46,7 @@ def operations_ports(settings: ServerSettings) -> Iterator[Probes]:
             stack.callback(lambda: server.stop(0).wait())
             logger.info("health on %s", address(settings.host, port))
         if settings.metrics_port is not None:
-            registry = prometheus_client.REGISTRY
-            if folder := os.environ.get(METRICS_FOLDER):
-                MultiProcessCollector(registry := prometheus_client.CollectorRegistry(), folder)  # type: ignore[no-untyped-call]
-            web, _ = prometheus_client.start_http_server(settings.metrics_port, settings.host, registry)
+            web, _ = prometheus_client.start_http_server(settings.metrics_port, settings.host)
             stack.callback(web.shutdown)
             logger.info("metrics on %s", address(settings.host, web.server_port))
         yield probes
