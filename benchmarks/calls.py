@@ -11,7 +11,7 @@ from typing import TypedDict, Unpack
 from backlist import Client, recommend_request
 from backlist.v1.ranker_pb2 import RecommendRequest, RecommendResponse
 from backlist.v1.types_pb2 import Source
-from backlist_trainer.events import EventLog
+from backlist_trainer.dataset.events import EventLog
 from datasets import session_examples
 from load import Outcome, run_load
 from peers.timing import rate_in_batches

@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from backlist.arrays import Ints, Ragged
-from backlist.batches import Subjects
+from backlist.core.arrays import Ints, Ragged
+from backlist.core.queries import Subjects
 from backlist.bundle import Bundle, rows_by_id, rows_in
 from backlist_encoder.encoder import Encoder
-from backlist_ranker.ranker import Ranker
-from backlist_trainer.comparison import Split
-from backlist_trainer.data.dataset import read_dataset
-from backlist_trainer.data.options import ReadOptions
-from backlist_trainer.events import NONE, Dataset, EventLog
-from backlist_trainer.indexing import shared_shares
-from backlist_trainer.splits import Audience, Cases, next_clicks
+from backlist_ranker.pipeline import Ranker
+from backlist_trainer.training.comparison import Split
+from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.readers.options import ReadOptions
+from backlist_trainer.dataset.events import NONE, Dataset, EventLog
+from backlist_trainer.publishing.index import shared_shares
+from backlist_trainer.dataset.splits import Audience, Cases, next_clicks
 
 
 @dataclass(frozen=True)

@@ -5,52 +5,52 @@ Needs the models that sessions.py trains.
 
 from pathlib import Path
 
-from backlist.manifest import MODES, SCORINGS, Scoring
+from backlist.bundle.manifest import MODES, SCORINGS, Scoring
 from backlist.store import Store
-from backlist_trainer.comparison import make_splits
-from backlist_trainer.data.dataset import read_dataset
-from backlist_trainer.evaluation.calibration import XS
+from backlist_trainer.training.comparison import make_splits
+from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.publishing.calibration import XS
 from backlist_trainer.evaluation.holdout import Evaluation, cases_for
 from backlist_trainer.evaluation.statistics import Z_95, standard_error
 from backlist_trainer.evaluation.summary import RELEVANCE_ONLY, dial_positions, named_lists
-from backlist_trainer.evaluation.trial import Trial
-from backlist_trainer.report.charts import svg
-from backlist_trainer.report.page import frontier_chart
-from backlist_trainer.settings import DEFAULT_BUDGETS
+from backlist_trainer.evaluation.predictions import Predictions
+from backlist_trainer.evaluation.report.charts import svg
+from backlist_trainer.evaluation.report.page import frontier_chart
+from backlist_trainer.fitting.settings import DEFAULT_BUDGETS
 from common import parser, show
 from datasets import load
 
 USER_SETS = {"pnw": ("citeulike-a", "online-retail"), "tfpgm": ("ml-100k", "ml-1m"), "mc-timesvd": ("ml-100k", "ml-1m")}
 
 
-def session_trial(name: str, pool: int = 30) -> Trial:
+def session_trial(name: str, pool: int = 30) -> Predictions:
     bundle = Store(options.store).load(f"{name}-0")
-    return Trial.run(bundle, cases_for(bundle, read_dataset(options.data / name / "test.tsv.gz")[0].log), pool, "none")
+    return Predictions.run(bundle, cases_for(bundle, read_dataset(options.data / name / "test.tsv.gz")[0].log), pool, "none")
 
 
-def honesty(title: str, trial: Trial) -> None:
-    judge, lists = (
-        trial.judge,
-        named_lists(trial, "long_tail", 20, dial_positions(trial, "long_tail", 20), baselines=False),
+def honesty(title: str, predictions: Predictions) -> None:
+    metrics, lists = (
+        predictions.metrics,
+        named_lists(predictions, "long_tail", 20, dial_positions(predictions, "long_tail", 20), baselines=False),
     )
-    best = judge.hits(lists[RELEVANCE_ONLY])
+    best = metrics.hits(lists[RELEVANCE_ONLY])
     for mode in MODES:
-        lost = best.astype(float) - judge.hits(lists[mode])
-        allowed = DEFAULT_BUDGETS[mode].allowed_loss(best.mean()) + Z_95 * standard_error(lost, judge.target_groups)
+        lost = best.astype(float) - metrics.hits(lists[mode])
+        allowed = DEFAULT_BUDGETS[mode].allowed_loss(best.mean()) + Z_95 * standard_error(lost, metrics.target_groups)
         show(f"{title}: {mode} loses, points", 100 * lost.mean(), at_most=100 * allowed)
-    before, after = (judge.headline(lists[name])["tail_share"] for name in (RELEVANCE_ONLY, "balanced"))
+    before, after = (metrics.headline(lists[name])["tail_share"] for name in (RELEVANCE_ONLY, "balanced"))
     show(
         f"{title}: balanced gains in tail share (from {100 * before:.1f}), points", 100 * (after - before), at_least=0.1
     )
 
 
-def at_one_point(trial: Trial, scoring: Scoring) -> tuple[float, float]:
+def at_one_point(predictions: Predictions, scoring: Scoring) -> tuple[float, float]:
     """The gain in tail share and the popularity gap, at the last x that loses at most one point."""
-    terms = trial.terms(scoring)
-    found, ranks = trial.ranks(terms, XS)
+    terms = predictions.terms(scoring)
+    found, ranks = predictions.ranks(terms, XS)
     hit_rates = (ranks < 20).sum(0) / len(found)
     before, after = (
-        trial.judge.everything(trial.lists(terms, 20, x)) for x in (1, XS[hit_rates >= hit_rates[0] - 0.01][-1])
+        predictions.metrics.everything(predictions.lists(terms, 20, x)) for x in (1, XS[hit_rates >= hit_rates[0] - 0.01][-1])
     )
     return 100 * (after["tail_share"] - before["tail_share"]), after["popularity_gap"]
 
@@ -61,7 +61,7 @@ options = arguments.parse_args()
 trials = {pool: session_trial("diginetica", pool) for pool in (30, 100)}
 if options.chart:
     options.chart.write_text(svg(frontier_chart(Evaluation.of(trials[30], "the standard split"))))
-gains = {(scoring, pool): at_one_point(trial, scoring) for pool, trial in trials.items() for scoring in SCORINGS}
+gains = {(scoring, pool): at_one_point(predictions, scoring) for pool, predictions in trials.items() for scoring in SCORINGS}
 for (scoring, pool), (gain, gap) in gains.items():
     show(f"Diginetica, one point, {scoring}, pool {pool}: tail share gained (gap {gap:.3f})", gain)
 show(
@@ -81,4 +81,4 @@ for method, names in USER_SETS.items():
     for name in names:
         split = next(make_splits(load(options.data, name), "users"))
         bundle = split.train(method, {})
-        honesty(f"{method}, {name}", Trial.run(bundle, split.cases(bundle), 30, "all"))
+        honesty(f"{method}, {name}", Predictions.run(bundle, split.cases(bundle), 30, "all"))

@@ -3,7 +3,7 @@
 import grpc
 import uvloop
 
-from backlist.system import stop_other_threads_preempting
+from backlist.host.system import stop_other_threads_preempting
 
 
 async def nothing(request: bytes, context: object) -> bytes:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from backlist_trainer.methods import PACKAGES
+from backlist_trainer.methods.registry import PACKAGES
 from common import backlist, show
 from datasets import write_log
 from simulated import simulated_log

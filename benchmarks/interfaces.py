@@ -22,14 +22,14 @@ from google.protobuf.message import Message
 
 from backlist import AsyncClient, Client, LocalClient, recommend_request
 from backlist.bundle import Bundle
-from backlist.messages import SubjectFields
+from backlist.client.requests import SubjectFields
 from backlist.store import Store
 from backlist.v1.encoder_pb2 import EncodeRequest
 from backlist.v1.ranker_pb2 import RankRequest, RecommendRequest, SimilarItemsRequest
 from backlist_cli.processes import running
-from backlist_trainer.data.dataset import read_dataset
-from backlist_trainer.data.options import ReadOptions
-from backlist_trainer.methods import PACKAGES
+from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.readers.options import ReadOptions
+from backlist_trainer.methods.registry import PACKAGES
 from calls import (
     CONCURRENCY,
     ONE_CORE,

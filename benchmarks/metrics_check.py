@@ -5,18 +5,18 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from backlist_trainer.comparison import make_splits
+from backlist_trainer.training.comparison import make_splits
 from common import parser, peer, show
 from datasets import load
 
 split = next(make_splits(load(parser(__doc__).parse_args().data, "ml-100k"), "users"))
 evaluation = split.evaluate(split.train("mc-timesvd", {}))
-trial, ours = evaluation.trial, evaluation.figures["results"]["x=1"]
-targets, histories = trial.cases.targets, trial.histories
+predictions, ours = evaluation.predictions, evaluation.figures["results"]["x=1"]
+targets, histories = predictions.cases.targets, predictions.histories
 with TemporaryDirectory() as folder:
     np.savez(
         file := Path(folder, "lists.npz"),
-        lists=trial.lists(trial.terms("long_tail"), 20, 1).items,
+        lists=predictions.lists(predictions.terms("long_tail"), 20, 1).items,
         # Unknown items are distinct misses.
         test=np.column_stack(
             [targets.row_of_value, np.where(targets.values < 0, -1 - np.arange(len(targets.values)), targets.values)]

@@ -4,7 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import backlist
-from backlist_trainer.events import DAY
+from backlist_trainer.dataset.events import DAY
 from common import parser, show
 from datasets import load, write_log
 

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from backlist_trainer.data.sql import literal, workspace
+from backlist_trainer.readers.sql import literal, workspace
 from common import backlist, show
 
 with TemporaryDirectory() as folder:

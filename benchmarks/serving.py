@@ -16,7 +16,7 @@ from backlist import LocalClient, export, recommend_request
 from backlist.bundle import rows_in
 from backlist.store import Store
 from backlist_cli.processes import running
-from backlist_trainer.data.dataset import read_dataset
+from backlist_trainer.readers.dataset import read_dataset
 from calls import (
     CONCURRENCY,
     CORES,

@@ -5,13 +5,13 @@ from statistics import mean
 
 import numpy as np
 
-from backlist.arrays import Ragged
+from backlist.core.arrays import Ragged
 from backlist.store import Store
 from backlist_encoder.encoder import Encoder
-from backlist_ranker.ranker import Ranker
-from backlist_trainer.data.dataset import read_dataset
+from backlist_ranker.pipeline import Ranker
+from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.evaluation.holdout import cases_for
-from backlist_trainer.indexing import RECALL_DEPTH, shared_shares
+from backlist_trainer.publishing.index import RECALL_DEPTH, shared_shares
 from common import backlist, parser, show
 
 # The best published Hit@20 and MRR@20 on these test sets from clicks alone, rounded.

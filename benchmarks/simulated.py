@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backlist_trainer.events import EventLog
+from backlist_trainer.dataset.events import EventLog
 
 _TOPIC_SIZE, _SESSION_LENGTH, _SESSIONS_PER_USER = 100, 5, 10
 

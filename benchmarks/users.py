@@ -12,18 +12,18 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from backlist import LocalClient
-from backlist.arrays import Array
-from backlist.batches import UNKNOWN, Subjects, last_of
+from backlist.core.arrays import Array
+from backlist.core.queries import UNKNOWN, Subjects, last_of
 from backlist.bundle import Bundle, rows_in
 from backlist.store import Store
-from backlist_trainer.comparison import Split, make_splits
-from backlist_trainer.compute import Compute
+from backlist_trainer.training.comparison import Split, make_splits
+from backlist_trainer.training.compute import Compute
 from backlist_trainer.evaluation.holdout import Protocol, evaluate
-from backlist_trainer.evaluation.sampled import sampled_trial
+from backlist_trainer.evaluation.sampled import sampled_predictions
 from backlist_trainer.evaluation.summary import Figures, summarise
-from backlist_trainer.methods.fitting import fit
-from backlist_trainer.methods.worker import Worker
-from backlist_trainer.splits import Cases
+from backlist_trainer.fitting.loop import fit
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.dataset.splits import Cases
 from common import afresh, one_core, parser, peer, show
 from datasets import citeulike_cases, load, movielens_folds, survival, whole
 from peers.timing import rate_of
@@ -144,7 +144,7 @@ def race() -> None:
     split = whole(load(options.data, "citeulike-a"))
     bundle = split.train("pnw", {})
     cases, negatives = citeulike_cases(options.data, bundle.tables["user_ids"], bundle.item_ids)
-    sampled = summarise(sampled_trial(bundle, cases, negatives), "sampled", count=10, baselines=False)["results"]["x=1"]
+    sampled = summarise(sampled_predictions(bundle, cases, negatives), "sampled", count=10, baselines=False)["results"]["x=1"]
     show(f"pnw, {SAMPLED}: HR@10", sampled["hit_rate"], at_least=0.9)
     show(f"pnw, {SAMPLED}: NDCG@10", sampled["ndcg"], at_least=0.7)
     full = evaluate(bundle, cases, Protocol(10), "", with_sweep=False).figures["results"]["balanced"]

@@ -1,10 +1,10 @@
 """Two Ray workers against one: the hit rate, the speed, and the bytes that a step exchanges as the catalogue grows."""
 
 from backlist_trainer.cluster.connection import ray_session
-from backlist_trainer.compute import Compute
-from backlist_trainer.events import Dataset
-from backlist_trainer.methods import load_method
-from backlist_trainer.training import Run
+from backlist_trainer.training.compute import Compute
+from backlist_trainer.dataset.events import Dataset
+from backlist_trainer.methods.registry import load_method
+from backlist_trainer.training.run import Run
 from common import parser, show
 from datasets import load
 from simulated import simulated_log

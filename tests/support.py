@@ -21,9 +21,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
 from backlist.errors import BacklistError
-from backlist_trainer.compute import Compute
-from backlist_trainer.methods import load_method
-from backlist_trainer.training import Run
+from backlist_trainer.training.compute import Compute
+from backlist_trainer.methods.registry import load_method
+from backlist_trainer.training.run import Run
 
 ROOT = Path(__file__).parent.parent
 METHODS = ("srgnn", "pnw", "tfpgm", "mc-timesvd")
@@ -87,13 +87,13 @@ DAMAGES = {
 
 def damage(store, path, how="empty"):
     """Spoils a file in place, or makes a spoilt one."""
-    store.objects.write(path, DAMAGES[how](store.objects.find(path) or b""), private=False)
+    store.blobs.write(path, DAMAGES[how](store.blobs.find(path) or b""), private=False)
 
 
 def drop_backups(store, model):
     """Leaves the store as the first release wrote it."""
-    for name in store.objects.under(f"{model}/backups"):
-        store.objects.delete(f"{model}/backups/{name}")
+    for name in store.blobs.under(f"{model}/backups"):
+        store.blobs.delete(f"{model}/backups/{name}")
 
 
 def eventually(condition, seconds=60):

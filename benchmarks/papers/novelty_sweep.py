@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from backlist_trainer.data.dataset import read_dataset
+from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.evaluation.holdout import cases_for
-from backlist_trainer.evaluation.trial import Trial
+from backlist_trainer.evaluation.predictions import Predictions
 from datasets import load, whole
 from tables import header, row
 
@@ -29,9 +29,9 @@ def run(data: Path) -> None:
         bundle = whole(half, "sessions").train("srgnn", SETTINGS)
         cases = cases_for(bundle, read_dataset(data / name / "test.tsv.gz")[0].log)
         # As published, test items that training never saw are dropped.
-        trial = Trial.run(bundle, cases.take((cases.targets.values >= 0).nonzero()[0]), 30, "none")
+        predictions = Predictions.run(bundle, cases.take((cases.targets.values >= 0).nonzero()[0]), 30, "none")
         header(name, "Hit@20", "MRR@20", "Novelty")
         for x in (1, 0.5, chosen, -0.5, -1):
-            lists = trial.lists(trial.terms("novelty"), 20, x)
-            accuracy = trial.judge.accuracy(lists)
-            row(f"x = {x}", accuracy["hit_rate"], accuracy["mrr"], trial.judge.min_max_novelty(lists))
+            lists = predictions.lists(predictions.terms("novelty"), 20, x)
+            accuracy = predictions.metrics.accuracy(lists)
+            row(f"x = {x}", accuracy["hit_rate"], accuracy["mrr"], predictions.metrics.min_max_novelty(lists))

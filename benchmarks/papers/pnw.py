@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 
 import baselines
-from backlist.arrays import Array, Ragged
-from backlist.batches import Subjects
+from backlist.core.arrays import Array, Ragged
+from backlist.core.queries import Subjects
 from backlist_encoder.encoder import Encoder
-from backlist_ranker.ranker import Ranker
-from backlist_trainer.comparison import Split, make_splits
+from backlist_ranker.pipeline import Ranker
+from backlist_trainer.training.comparison import Split, make_splits
 from backlist_trainer.evaluation.baselines import Ranked
 from backlist_trainer.evaluation.holdout import Protocol
 from backlist_trainer.evaluation.metrics import sacrifice_ratio
-from backlist_trainer.evaluation.trial import Trial
+from backlist_trainer.evaluation.predictions import Predictions
 from datasets import load, survival
 from tables import header, row
 
@@ -38,22 +38,22 @@ DATA_SETS = {
 }
 
 
-def trial_of(split: Split, **settings: object) -> Trial:
-    return split.evaluate(split.train("pnw", QUICK | settings), Protocol(COUNT, negatives=100)).trial
+def trial_of(split: Split, **settings: object) -> Predictions:
+    return split.evaluate(split.train("pnw", QUICK | settings), Protocol(COUNT, negatives=100)).predictions
 
 
-def figures_of(trial: Trial, items: Array | None = None) -> dict[str, float]:
-    items = np.ascontiguousarray((trial.pools.items if items is None else items)[:, :COUNT])
-    novelty = trial.bundle.arrays["item_rarities"][items].mean()
-    return {**trial.judge.accuracy(Ranked(items, np.full(len(items), COUNT))), "novelty": novelty}
+def figures_of(predictions: Predictions, items: Array | None = None) -> dict[str, float]:
+    items = np.ascontiguousarray((predictions.pools.items if items is None else items)[:, :COUNT])
+    novelty = predictions.bundle.arrays["item_rarities"][items].mean()
+    return {**predictions.metrics.accuracy(Ranked(items, np.full(len(items), COUNT))), "novelty": novelty}
 
 
 def report(name: str, own: dict[str, float], base: dict[str, float], kept: float | None = None) -> None:
     row(name, own["hit_rate"], own["ndcg"], own["tail_share"], own["novelty"], sacrifice_ratio(base, own), kept)
 
 
-def rerankers(trial: Trial) -> dict[str, Array]:
-    bundle, candidates, scores = trial.bundle, trial.pools.items[:, :100], trial.pools.logits[:, :100]
+def rerankers(predictions: Predictions) -> dict[str, Array]:
+    bundle, candidates, scores = predictions.bundle, predictions.pools.items[:, :100], predictions.pools.logits[:, :100]
     popularity, queries = (
         bundle.arrays["item_reach"].astype(float),
         Encoder(bundle).encode(Subjects.of_users(np.arange(100))),
@@ -61,18 +61,18 @@ def rerankers(trial: Trial) -> dict[str, Array]:
     everything = Ranker(bundle).pools_among(queries, np.tile(np.arange(len(popularity)), (100, 1)))
     by_5d = baselines.five_d(candidates, scores, np.take_along_axis(everything.logits, everything.items.argsort(), 1))
     return {
-        "PRA": baselines.pra(candidates, popularity, trial.histories, COUNT),
+        "PRA": baselines.pra(candidates, popularity, predictions.histories, COUNT),
         "5D-Pop": by_5d[0],
         "5D-RR_ACC": by_5d[1],
     }
 
 
-def allrank(trial: Trial) -> Array:
-    arrays, candidates = trial.bundle.arrays, trial.pools.items
+def allrank(predictions: Predictions) -> Array:
+    arrays, candidates = predictions.bundle.arrays, predictions.pools.items
     scores = baselines.allrank_pop(
         Ragged(arrays["seen_items"].astype(np.int64), arrays["seen_offsets"]), arrays["item_reach"].astype(float)
     )
-    return np.take_along_axis(candidates, np.argsort(-scores[trial.cases.subjects.users[:, None], candidates]), 1)
+    return np.take_along_axis(candidates, np.argsort(-scores[predictions.cases.subjects.users[:, None], candidates]), 1)
 
 
 def run(data: Path) -> None:
@@ -102,5 +102,5 @@ def run(data: Path) -> None:
                 studies |= {f"PNW-G, {count} negative(s)": {"negatives": count} for count in (1, 10)}
                 studies |= {f"PNW-G, power {exponent}": {"power": exponent} for exponent in (3, 9)}
             for study, settings in studies.items():
-                trial = trial_of(split, base=base, **paper | settings)
-                report(f"{title} + {study}", figures_of(trial), own, None if base == "gmf" else survival(trial.bundle))
+                predictions = trial_of(split, base=base, **paper | settings)
+                report(f"{title} + {study}", figures_of(predictions), own, None if base == "gmf" else survival(predictions.bundle))

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 import baselines
-from backlist.arrays import Ragged
-from backlist_trainer.comparison import make_splits
+from backlist.core.arrays import Ragged
+from backlist_trainer.training.comparison import make_splits
 from backlist_trainer.evaluation.baselines import Ranked
 from backlist_trainer.evaluation.holdout import Protocol
 from backlist_trainer.evaluation.metrics import rating_errors
@@ -36,13 +36,13 @@ def run(data: Path) -> None:
             evaluation = split.evaluate(split.train("tfpgm", settings), Protocol(10))
             report(title, evaluation.figures["ratings"], evaluation.figures["results"]["x=1"])
 
-        trial, arrays = evaluation.trial, evaluation.trial.bundle.arrays
+        predictions, arrays = evaluation.predictions, evaluation.predictions.bundle.arrays
         pairs, users, targets = (
             Ragged(arrays["seen_items"].astype(np.int64), arrays["seen_offsets"]),
-            trial.cases.subjects.users,
-            trial.cases.targets,
+            predictions.cases.subjects.users,
+            predictions.cases.targets,
         )
-        assert trial.cases.ratings is not None
+        assert predictions.cases.ratings is not None
         for title, baseline in {"PMF": baselines.pmf, "User-kNN": baselines.user_knn}.items():
             scores = baseline(pairs, len(arrays["item_reach"]), arrays["seen_ratings"])
             owners = users[targets.row_of_value]
@@ -53,6 +53,6 @@ def run(data: Path) -> None:
             lists = Ranked(np.ascontiguousarray(np.argsort(-scores[users])[:, :10]), np.full(len(users), 10))
             report(
                 title,
-                rating_errors(predicted.clip(*arrays["rating_range"]), trial.cases.ratings),
-                trial.judge.everything(lists),
+                rating_errors(predicted.clip(*arrays["rating_range"]), predictions.cases.ratings),
+                predictions.metrics.everything(lists),
             )

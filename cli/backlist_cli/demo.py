@@ -8,10 +8,11 @@ from tempfile import TemporaryDirectory
 
 from backlist.bundle import Bundle
 from backlist.client import Client
-from backlist.manifest import MODES
-from backlist_cli import api, display
+from backlist.bundle.manifest import MODES
+from backlist_trainer import api
+from backlist_cli.output import display
 from backlist_cli.processes import running
-from backlist_trainer.simulation import TOPICS, simulate_shop
+from backlist_trainer.dataset.simulation import TOPICS, simulate_shop
 
 _MODEL = "bookshop"
 # A small model is enough for this shop, and shortens the wait. So few visits need a larger share to calibrate on.

@@ -6,22 +6,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from backlist.bundle import Bundle
-from backlist.models import Loaded
-from backlist.security import Credentials
+from backlist.store.resolver import Loaded
+from backlist.client.credentials import Credentials
 from backlist.serving.server import Announce, serve
 from backlist.serving.settings import ServerSettings
 from backlist.serving.telemetry import send_traces
-from backlist.serving.watching import WatchedModels
+from backlist.serving.model_watcher import WatchedModels
 from backlist.store import Store
 
 if TYPE_CHECKING:
-    from backlist_ranker.service import RankerService
+    from backlist_ranker.api.service import RankerService
 
 
 def serve_both(device: str, impression_log: Path | None, settings: ServerSettings, announce: Announce) -> None:
-    from backlist_cli.local import build_model
+    from backlist_local.client import build_model
     from backlist_encoder.service import EncoderService
-    from backlist_ranker.index import search_gpu
+    from backlist_ranker.candidates.index import search_gpu
 
     gpu = search_gpu(device)
     models = _watch("serve", settings, lambda bundle: build_model(bundle, gpu))
@@ -45,10 +45,10 @@ def serve_ranker(
     settings: ServerSettings,
     announce: Announce,
 ) -> None:
-    from backlist_ranker.index import search_gpu
-    from backlist_ranker.model import Model
-    from backlist_ranker.ranker import Ranker
-    from backlist_ranker.remote_encoder import EncoderConnection, RemoteEncoder
+    from backlist_ranker.candidates.index import search_gpu
+    from backlist_ranker.api.model import Model
+    from backlist_ranker.pipeline import Ranker
+    from backlist_ranker.api.remote_encoder import EncoderConnection, RemoteEncoder
 
     gpu = search_gpu(device)
     models = _watch("ranker", settings, lambda bundle: Model(Ranker(bundle, gpu), RemoteEncoder(connection, bundle)))
@@ -68,8 +68,8 @@ def _watch(service: str, settings: ServerSettings, build: Callable[[Bundle], Loa
 def _ranker_service(
     models: WatchedModels[Any], impression_log: Path | None, *, remote_encoder: bool
 ) -> "RankerService":
-    from backlist_ranker.impressions import ImpressionLog
-    from backlist_ranker.service import RankerService
+    from backlist_ranker.telemetry.impressions import ImpressionLog
+    from backlist_ranker.api.service import RankerService
 
     return RankerService(
         models, ImpressionLog(impression_log) if impression_log else None, remote_encoder=remote_encoder

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from backlist.client import AsyncClient, Client
     from backlist.errors import BacklistError
-    from backlist.messages import recommend_request
-    from backlist_cli.api import compare, evaluate, export, inspect, train
-    from backlist_cli.local import LocalClient
+    from backlist.client.requests import recommend_request
+    from backlist_trainer.api import compare, evaluate, export, inspect, train
+    from backlist_local.client import LocalClient
 
 __all__ = [
     "AsyncClient",
@@ -28,10 +28,10 @@ _HOMES = {
     "AsyncClient": "backlist.client",
     "BacklistError": "backlist.errors",
     "Client": "backlist.client",
-    "recommend_request": "backlist.messages",
+    "recommend_request": "backlist.client.requests",
     # For notebooks. These are the command line's own functions, and need its extras.
-    "LocalClient": "backlist_cli.local",
-    **dict.fromkeys(("compare", "evaluate", "export", "inspect", "train"), "backlist_cli.api"),
+    "LocalClient": "backlist_local.client",
+    **dict.fromkeys(("compare", "evaluate", "export", "inspect", "train"), "backlist_trainer.api"),
 }
 
 

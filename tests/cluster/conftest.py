@@ -10,7 +10,7 @@ from unittest.mock import patch
 import pytest
 
 from backlist.errors import BacklistError
-from backlist.objects import Objects
+from backlist.store.blobs import Blobs
 from backlist_trainer.cluster.connection import private_environment
 from support import accepts, eventually, free_ports, program, started
 
@@ -50,7 +50,7 @@ def s3(tmp_path_factory):
 
     def writable():
         try:
-            Objects(f"s3://{BUCKET}").write("ready", b"yes")  # The first write makes the bucket.
+            Blobs(f"s3://{BUCKET}").write("ready", b"yes")  # The first write makes the bucket.
         except (BacklistError, FileNotFoundError):
             return False
         return True

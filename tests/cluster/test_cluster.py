@@ -9,11 +9,11 @@ import yaml
 
 import backlist
 from backlist.errors import InputError
-from backlist.objects import Objects
+from backlist.store.blobs import Blobs
 from backlist.store import Store
 from backlist_cli.processes import running
-from backlist_trainer.compute import Compute, StoredCheckpoint
-from backlist_trainer.settings import DEFAULT_BUDGETS
+from backlist_trainer.training.compute import Compute, StoredCheckpoint
+from backlist_trainer.fitting.settings import DEFAULT_BUDGETS
 from support import SESSION, command, eventually, plan
 
 
@@ -80,7 +80,7 @@ def test_a_killed_worker_resumes_from_the_last_epoch(cluster, s3, dataset):
 
 def test_workers_discard_a_damaged_checkpoint_and_tell_the_driver(cluster, dataset, tmp_path, caplog):
     run, checkpoint = plan(dataset, "pnw", epochs=1), StoredCheckpoint(str(tmp_path), "run")
-    Objects(tmp_path).write(".scratch/run-fit", b"garbage")
+    Blobs(tmp_path).write(".scratch/run-fit", b"garbage")
     assert len(run.fit(on_two(cluster), checkpoint=checkpoint).curve) == 1
     assert ".scratch/run-fit" in caplog.text
     assert checkpoint.load("fit")
@@ -98,7 +98,7 @@ def test_a_store_that_the_nodes_cannot_see_fails_before_training(cluster, datase
 def test_a_submitted_job_goes_from_a_log_on_s3_to_running_services(cluster, s3, shop):
     store, events, half = f"{s3}/models", pd.read_csv(shop / "train.csv"), 8000
     for name, part in {"a": events[:half], "b": events[half:]}.items():
-        Objects(s3).write(f"logs/it's {name}.csv", part.to_csv(index=False).encode())
+        Blobs(s3).write(f"logs/it's {name}.csv", part.to_csv(index=False).encode())
     first = backlist.train(
         f"{s3}/logs/it's a.csv", method="pnw", store=store, settings={"epochs": 1, "catch_up": False}
     ).trained.bundle
@@ -109,7 +109,7 @@ def test_a_submitted_job_goes_from_a_log_on_s3_to_running_services(cluster, s3, 
         version = re.search(r"Published default/(\S+)", output)[1]
         eventually(lambda: client.recommend("default", session=SESSION).model_version == version)
     assert Store(store).manifest("default", version).data.events == len(events)
-    assert not Objects(store).under(".scratch")
+    assert not Blobs(store).under(".scratch")
     assert (
         "there is no file s3://shop/$(none); x" in command(*job, f"{s3}/$(none); x", "--store", store, status=1).stdout
     )

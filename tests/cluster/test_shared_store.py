@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 from backlist.errors import UnavailableError
-from backlist.objects import Objects
-from backlist.repair import Repair
+from backlist.store.blobs import Blobs
+from backlist.store.repair import Repair
 from backlist.store import Store
 from support import damage, save_copy
 
@@ -57,15 +57,15 @@ def test_a_rollback_that_lands_during_a_publish_holds(location, store, monkeypat
 
 def test_a_rollback_is_never_lost_to_a_simultaneous_publish(location, store):
     own, (first, second, third) = filled(location, store)
-    start = own.objects.find("pnw/labels/stable")
+    start = own.blobs.find("pnw/labels/stable")
     with ThreadPoolExecutor(2) as threads:
         for _ in range(25):
-            own.objects.write("pnw/labels/stable", start)
+            own.blobs.write("pnw/labels/stable", start)
             rollback = threads.submit(Store(location).roll_back, "pnw")
             published = threads.submit(Store(location).promote, "pnw", third, unless_held=True).result()
             assert rollback.result() == own.resolve("pnw") == (second if published else first)
             assert own.label("pnw").held
-            assert own.objects.find("pnw/backups/labels/stable") == own.objects.find("pnw/labels/stable")
+            assert own.blobs.find("pnw/backups/labels/stable") == own.blobs.find("pnw/labels/stable")
 
 
 def test_the_first_of_two_new_labels_is_not_overwritten_unseen(location, store, monkeypatch):
@@ -88,15 +88,15 @@ def test_ending_a_canary_spares_one_that_starts_meanwhile(location, store, monke
 def test_processes_lose_no_update(location):
     program = f"""
 import os
-from backlist.objects import Objects
+from backlist.store.blobs import Blobs
 for number in range(40):
     entry = b"%d-%d " % (os.getpid(), number)
-    Objects({location!r}).update("m/entries", lambda entries: (entries or b"") + entry)
-    assert "entries" in Objects({location!r}).under("m")
+    Blobs({location!r}).update("m/entries", lambda entries: (entries or b"") + entry)
+    assert "entries" in Blobs({location!r}).under("m")
 """
     processes = [subprocess.Popen([sys.executable, "-c", program]) for _ in range(3)]
     assert [process.wait(300) for process in processes] == [0, 0, 0]
-    assert len(set(Objects(location).find("m/entries").split())) == 120
+    assert len(set(Blobs(location).find("m/entries").split())) == 120
 
 
 def test_a_damaged_label_is_restored_with_its_hold(location, store):
@@ -156,27 +156,27 @@ def faults(s3, monkeypatch):
 
 def test_a_stalled_request_and_a_burst_of_503s_are_outlasted(s3, faults):
     faults += [("GET", "stall"), *[("GET", (503, "SlowDown"))] * 7]
-    assert (Objects(s3).find("ready"), faults) == (b"yes", [])
+    assert (Blobs(s3).find("ready"), faults) == (b"yes", [])
 
 
 @pytest.mark.parametrize("fault", ["stall", "write, then fail", "write, then hang up"])
 def test_a_conditional_write_with_no_clear_answer_is_applied_once(s3, faults, fault):
     faults.append(("PUT", fault))
-    Objects(s3).update(path := uuid4().hex, lambda before: (before or b"") + b"x")
-    assert (Objects(s3).find(path), faults) == (b"x", [])
+    Blobs(s3).update(path := uuid4().hex, lambda before: (before or b"") + b"x")
+    assert (Blobs(s3).find(path), faults) == (b"x", [])
 
 
 def test_a_server_without_conditional_writes_still_works_and_says_so(s3, faults, monkeypatch, caplog):
-    monkeypatch.setattr("backlist.s3._RETRIES", timedelta(0))
+    monkeypatch.setattr("backlist.store.s3._RETRIES", timedelta(0))
     faults.append(("PUT", (501, "NotImplemented")))
-    Objects(s3).update(path := uuid4().hex, lambda _: b"x")
-    assert Objects(s3).find(path) == b"x"
+    Blobs(s3).update(path := uuid4().hex, lambda _: b"x")
+    assert Blobs(s3).find(path) == b"x"
     assert "no conditional writes" in caplog.text
 
 
 def test_errors_keep_the_code_and_no_secret(s3, faults, monkeypatch):
-    monkeypatch.setattr("backlist.s3._RETRIES", timedelta(0))
-    for attempt in (Objects("s3://missing").folders, lambda: Objects("s3://missing").find("ready")):
+    monkeypatch.setattr("backlist.store.s3._RETRIES", timedelta(0))
+    for attempt in (Blobs("s3://missing").folders, lambda: Blobs("s3://missing").find("ready")):
         with pytest.raises(UnavailableError, match="NoSuchBucket"):
             attempt()
     monkeypatch.setenv("AWS_SESSION_TOKEN", secret := uuid4().hex)
@@ -184,11 +184,11 @@ def test_errors_keep_the_code_and_no_secret(s3, faults, monkeypatch):
     for status, code in [(403, "SignatureDoesNotMatch"), (503, "SlowDown")]:
         faults.append(("GET", (status, code)))
         with pytest.raises(UnavailableError, match=code) as raised:
-            Objects(s3).find("ready")
+            Blobs(s3).find("ready")
         assert secret not in "".join(traceback.format_exception(raised.value))
 
 
 def test_a_large_object_goes_in_parts_and_comes_in_ranges(s3):
     content = np.random.default_rng(0).bytes(2**24 + 1000)
-    Objects(s3).write("large", content)
-    assert Objects(s3).read("large") == content
+    Blobs(s3).write("large", content)
+    assert Blobs(s3).read("large") == content

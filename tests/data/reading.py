@@ -1,7 +1,7 @@
 """Helpers of the reader's tests."""
 
-from backlist_trainer.data.dataset import read_dataset
-from backlist_trainer.data.options import ReadOptions
+from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.readers.options import ReadOptions
 
 # 2026-01-13 08:00:00 UTC.
 START = 1_768_291_200

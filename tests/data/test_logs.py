@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from backlist.attributes import as_number
+from backlist.core.attributes import as_number
 from backlist.errors import InputError
-from backlist_trainer.data.dataset import read_dataset
-from backlist_trainer.data.options import ReadOptions
-from backlist_trainer.data.roles import ITEMS
-from backlist_trainer.data.tables import read_table
-from backlist_trainer.splits import hold_out
+from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.readers.options import ReadOptions
+from backlist_trainer.readers.roles import ITEMS
+from backlist_trainer.readers.tables import read_table
+from backlist_trainer.dataset.splits import hold_out
 from data.reading import START, read, sessions_of, written
 
 

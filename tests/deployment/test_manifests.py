@@ -32,25 +32,25 @@ def rendered(overlay):
     return list(yaml.safe_load_all(text))
 
 
-def of_kind(objects, kind):
+def of_kind(blobs, kind):
     return [one for one in objects if one["kind"] == kind]
 
 
-def ray_jobs(objects):
-    return [one["spec"] for one in of_kind(objects, "RayJob")] + [
-        one["spec"]["jobTemplate"] for one in of_kind(objects, "RayCronJob")
+def ray_jobs(blobs):
+    return [one["spec"] for one in of_kind(blobs, "RayJob")] + [
+        one["spec"]["jobTemplate"] for one in of_kind(blobs, "RayCronJob")
     ]
 
 
-def pod_specs(objects):
+def pod_specs(blobs):
     groups = [
         group
-        for job in ray_jobs(objects)
+        for job in ray_jobs(blobs)
         for group in (job["rayClusterSpec"]["headGroupSpec"], *job["rayClusterSpec"]["workerGroupSpecs"])
     ]
     return [
         one["template"]["spec"]
-        for one in (*(deployment["spec"] for deployment in of_kind(objects, "Deployment")), *groups)
+        for one in (*(deployment["spec"] for deployment in of_kind(blobs, "Deployment")), *groups)
     ]
 
 
@@ -120,34 +120,34 @@ def kubectl(tmp_path_factory):
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
 def test_a_real_api_server_accepts_the_overlay_and_its_pods(kubectl, overlay):
-    objects = rendered(overlay)
-    assert kubectl("apply", "--filename=-", objects=of_kind(objects, "Namespace")).returncode == 0
+    blobs = rendered(overlay)
+    assert kubectl("apply", "--filename=-", objects=of_kind(blobs, "Namespace")).returncode == 0
     # Pod Security is enforced on pods, so each template is tried as one.
     pods = [
         {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod", "namespace": "backlist"}, "spec": spec}
-        for spec in pod_specs(objects)
+        for spec in pod_specs(blobs)
     ]
     known = [one for one in objects if KUBERAY.exists() or not one["kind"].startswith("Ray")]
-    trial = ("create", "--dry-run=server", "--validate=strict", "--filename=-")
-    finished = kubectl(*trial, objects=[one for one in known + pods if one["kind"] != "Namespace"])
+    predictions = ("create", "--dry-run=server", "--validate=strict", "--filename=-")
+    finished = kubectl(*predictions, objects=[one for one in known + pods if one["kind"] != "Namespace"])
     assert (finished.returncode, finished.stderr, len(pods)) == (0, "", 6)
     pods[0]["spec"]["securityContext"]["runAsUser"] = 0
-    assert "violates PodSecurity" in kubectl(*trial, objects=pods[:1]).stderr
+    assert "violates PodSecurity" in kubectl(*predictions, objects=pods[:1]).stderr
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
 def test_calls_reach_new_pods_and_no_cluster_outlives_its_job(overlay):
-    objects = rendered(overlay)
-    assert [service["spec"]["clusterIP"] for service in of_kind(objects, "Service")] == ["None", "None"]
-    once, nightly = ray_jobs(objects)
+    blobs = rendered(overlay)
+    assert [service["spec"]["clusterIP"] for service in of_kind(blobs, "Service")] == ["None", "None"]
+    once, nightly = ray_jobs(blobs)
     assert once == nightly
     assert all(
         once[field] for field in ("shutdownAfterJobFinishes", "ttlSecondsAfterFinished", "activeDeadlineSeconds")
     )
-    for (container,) in (spec["containers"] for spec in pod_specs(objects)):
+    for (container,) in (spec["containers"] for spec in pod_specs(blobs)):
         assert container["resources"]["limits"]["memory"]
         assert container["securityContext"]["readOnlyRootFilesystem"]
-    text = json.dumps(objects)
+    text = json.dumps(blobs)
     assert ("nvidia.com/gpu" in text, "claimName" not in text) == (overlay == "gpu", overlay == "s3")
 
 
@@ -183,7 +183,7 @@ def installed():
 
 
 def test_each_container_starts_from_a_wheel_as_a_stranger_and_passes_its_probes(installed, store, shop):
-    objects, as_root = rendered("cpu"), os.geteuid() == 0
+    blobs, as_root = rendered("cpu"), os.geteuid() == 0
     python = (
         program(f"/usr/bin/python3.{sys.version_info.minor}", "your system's packages") if as_root else sys.executable
     )
@@ -193,10 +193,10 @@ def test_each_container_starts_from_a_wheel_as_a_stranger_and_passes_its_probes(
     if libraries.returncode:
         shutil.copytree(sysconfig.get_path("purelib"), installed / "libraries", dirs_exist_ok=True)
     shutil.copytree(f"{store.location}/srgnn", installed / "store/srgnn")
-    (user,) = {spec["securityContext"]["runAsUser"] for spec in pod_specs(objects)}
+    (user,) = {spec["securityContext"]["runAsUser"] for spec in pod_specs(blobs)}
     if as_root:  # The training pods run as the same user, and so own the files.
         subprocess.run(["chown", "-R", str(user), installed / "store"], check=True)
-    settings = next(one["data"] for one in of_kind(objects, "ConfigMap") if one["metadata"]["name"] == "backlist")
+    settings = next(one["data"] for one in of_kind(blobs, "ConfigMap") if one["metadata"]["name"] == "backlist")
     ports, clients = iter(free_ports(6)), {}
     stranger = {"user": user, "group": user, "extra_groups": []} if as_root else {}
 
@@ -228,7 +228,7 @@ def test_each_container_starts_from_a_wheel_as_a_stranger_and_passes_its_probes(
 
     with ExitStack() as stack:
         waiting = []
-        for (container,) in (spec["containers"] for spec in pod_specs(objects)[:2]):
+        for (container,) in (spec["containers"] for spec in pod_specs(blobs)[:2]):
             port, health, metrics = next(ports), next(ports), next(ports)
             here = {
                 "BACKLIST_HOST": "127.0.0.1",

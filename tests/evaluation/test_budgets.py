@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import backlist
-from backlist_trainer.settings import DEFAULT_BUDGETS
-from backlist_trainer.simulation import simulate_shop
+from backlist_trainer.fitting.settings import DEFAULT_BUDGETS
+from backlist_trainer.dataset.simulation import simulate_shop
 from support import METHODS, QUICK, ids
 
 SUBJECTS = 1500

@@ -10,7 +10,7 @@ import pytest
 
 import backlist
 from backlist.errors import InputError
-from backlist_trainer.data.dataset import read_dataset
+from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.evaluation.holdout import cases_for
 from backlist_trainer.evaluation.sampled import sample_negatives
 from support import METHODS, command, ids, program

@@ -7,7 +7,7 @@ import pytest
 
 import backlist
 from backlist.store import Store
-from backlist_trainer import training
+from backlist_trainer.training import run as training
 from support import QUICK, command
 
 SETTINGS = {**QUICK["pnw"], "epochs": 2, "catch_up": False}

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 import torch
 
-from backlist.arrays import Ragged
-from backlist.batches import UNKNOWN, Subjects
+from backlist.core.arrays import Ragged
+from backlist.core.queries import UNKNOWN, Subjects
 from backlist.bundle import Bundle
 from backlist_trainer.evaluation.baselines import Ranked, baseline_lists, neighbour_arrays
-from backlist_trainer.evaluation.calibration import XS, furthest_x, loss_bounds
-from backlist_trainer.evaluation.metrics import Judge, gini, rating_errors, sacrifice_ratio
+from backlist_trainer.publishing.calibration import XS, furthest_x, loss_bounds
+from backlist_trainer.evaluation.metrics import ListMetrics, gini, rating_errors, sacrifice_ratio
 from backlist_trainer.evaluation.statistics import standard_error
-from backlist_trainer.methods.ranking import summed_gain
-from backlist_trainer.splits import Cases
+from backlist_trainer.methods.common.validation import summed_gain
+from backlist_trainer.dataset.splits import Cases
 
 # Of 16 users. Item 0 is the head.
 REACH = np.array([8, 4, 2, 1, 1])
@@ -26,7 +26,7 @@ def five_items(**arrays):
 
 def test_every_metric_on_a_case_worked_by_hand():
     cases = Cases(Subjects.of_users(np.arange(2)), Ragged.of([[1, 3, UNKNOWN], [0]]), np.arange(2))
-    judge = Judge(five_items(), cases, Ragged.of([[0], [2]]))
+    judge = ListMetrics(five_items(), cases, Ragged.of([[0], [2]]))
     metrics = judge.everything(
         Ranked(np.array([[0, 1], [0, 3]]), np.array([2, 2])), known=np.array([1, 1, 0, 0, 0], bool)
     )

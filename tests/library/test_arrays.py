@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backlist import novelty
-from backlist.arrays import Ragged
-from backlist.graphs import REPEAT_LEVELS, build_graphs
-from backlist.histories import distinct_with_ratings, history_weights
-from backlist.topk import push, sort_heap
+from backlist.core import novelty
+from backlist.core.arrays import Ragged
+from backlist.core.graphs import REPEAT_LEVELS, build_graphs
+from backlist.core.histories import distinct_with_ratings, history_weights
+from backlist.core.topk import push, sort_heap
 
 rows = st.lists(st.lists(st.integers(0, 6), max_size=8), min_size=1, max_size=6)
 sessions = st.lists(st.lists(st.integers(0, 5), min_size=1, max_size=15), min_size=1, max_size=6)

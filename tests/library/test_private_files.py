@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 import psutil
 import pytest
 
-from backlist.objects import Objects
+from backlist.store.blobs import Blobs
 from backlist.store import Store
-from backlist.temporary import temporary_folder
-from backlist_trainer.compute import StoredCheckpoint
+from backlist.host.temporary import temporary_folder
+from backlist_trainer.training.compute import StoredCheckpoint
 from support import BACKLIST, eventually, started
 
 TRAINER, SERVER, STRANGER, SHARED_GROUP = 20001, 20002, 20003, 20004
@@ -50,10 +50,10 @@ def can_read(file, user, groups=()):
 def test_a_group_that_is_granted_the_store_reads_later_versions(umask):
     program = f"""
 import os, sys
-from backlist.objects import Objects
-objects = Objects(sys.argv[1])
+from backlist.store.blobs import Blobs
+blobs = Blobs(sys.argv[1])
 os.setgroups([{SHARED_GROUP}]), os.setgid({TRAINER}), os.setuid({TRAINER})
-objects.write("m/versions/v/histories.npy", b"x")
+blobs.write("m/versions/v/histories.npy", b"x")
 """
     with TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
@@ -66,7 +66,7 @@ objects.write("m/versions/v/histories.npy", b"x")
 @needs_root
 def test_what_root_writes_belongs_to_the_stores_owner(tmp_path):
     shutil.chown(tmp_path, TRAINER, SHARED_GROUP)
-    Objects(tmp_path).update("m/labels/stable", lambda _: b"x")
+    Blobs(tmp_path).update("m/labels/stable", lambda _: b"x")
     assert {(path.stat().st_uid, path.stat().st_gid) for path in tmp_path.rglob("*")} == {(TRAINER, SHARED_GROUP)}
 
 

@@ -13,7 +13,7 @@ import pytest
 from backlist import LocalClient
 from backlist.bundle import unpack
 from backlist.errors import BundleError, InputError, NotFoundError, UnavailableError
-from backlist.objects import Objects
+from backlist.store.blobs import Blobs
 from backlist.store import Store
 from support import METHODS, command, ids, save_copy
 
@@ -74,8 +74,8 @@ class Killed(BaseException):
 
 
 def test_a_kill_at_any_step_of_publishing_leaves_a_store_that_loads(own_store, monkeypatch):
-    first, saved, write = own_store.resolve("pnw"), None, own_store.objects.write
-    monkeypatch.setattr(own_store.objects, "delete", lambda path: None)  # A killed process tidies nothing.
+    first, saved, write = own_store.resolve("pnw"), None, own_store.blobs.write
+    monkeypatch.setattr(own_store.blobs, "delete", lambda path: None)  # A killed process tidies nothing.
     for steps in range(100):
         allowed = iter(range(steps))
 
@@ -84,7 +84,7 @@ def test_a_kill_at_any_step_of_publishing_leaves_a_store_that_loads(own_store, m
                 raise Killed
             write(path, content, **options)
 
-        monkeypatch.setattr(own_store.objects, "write", dying)
+        monkeypatch.setattr(own_store.blobs, "write", dying)
         try:
             own_store.promote("pnw", saved := save_copy(own_store, "pnw"))
             break
@@ -96,14 +96,14 @@ def test_a_kill_at_any_step_of_publishing_leaves_a_store_that_loads(own_store, m
 
 
 def test_a_failed_write_leaves_nothing_behind(own_store, monkeypatch):
-    before, write = sorted(Path(own_store.location).rglob("*")), own_store.objects.write
+    before, write = sorted(Path(own_store.location).rglob("*")), own_store.blobs.write
 
     def full_disk(path, content):
         if path.endswith("manifest.json"):
             raise UnavailableError("no space left")
         write(path, content)
 
-    monkeypatch.setattr(own_store.objects, "write", full_disk)
+    monkeypatch.setattr(own_store.blobs, "write", full_disk)
     with pytest.raises(UnavailableError):
         save_copy(own_store, "pnw")
     assert sorted(Path(own_store.location).rglob("*")) == before
@@ -126,11 +126,11 @@ def test_publishers_at_once_lose_no_version_and_no_block(own_store):
 
 @pytest.mark.parametrize("size", [0, 99, 100, 101, 300, 333])
 def test_an_object_of_several_chunks_is_read_whole(tmp_path, monkeypatch, size):
-    monkeypatch.setattr("backlist.objects._CHUNK", 100)
-    objects, content = Objects(tmp_path), np.random.default_rng(0).bytes(size)
-    objects.write("blob", content)
-    objects.download("blob", tmp_path / "copy")
-    assert bytes(objects.read("blob")) == (tmp_path / "copy").read_bytes() == content
+    monkeypatch.setattr("backlist.store.blobs._CHUNK", 100)
+    blobs, content = Blobs(tmp_path), np.random.default_rng(0).bytes(size)
+    blobs.write("blob", content)
+    blobs.download("blob", tmp_path / "copy")
+    assert bytes(blobs.read("blob")) == (tmp_path / "copy").read_bytes() == content
 
 
 def test_rollbacks_walk_back_and_hold(own_store):

@@ -12,8 +12,8 @@ from prometheus_client import REGISTRY
 
 from backlist import LocalClient
 from backlist.errors import BundleError, NotFoundError
-from backlist.repair import Repair
-from backlist.serving.watching import WatchedModels
+from backlist.store.repair import Repair
+from backlist.serving.model_watcher import WatchedModels
 from backlist.store import Store
 from support import DAMAGES, command, damage, drop_backups, eventually, save_copy
 
@@ -51,7 +51,7 @@ def versions(own_store):
 
 
 def block_file(store):
-    return f"pnw/blocks/{next(iter(store.objects.under('pnw/blocks')))}"
+    return f"pnw/blocks/{next(iter(store.blobs.under('pnw/blocks')))}"
 
 
 @pytest.mark.parametrize("how", DAMAGES)
@@ -64,7 +64,7 @@ def test_one_damaged_file_stops_nothing_and_is_mended(own_store, versions, kind,
         "manifest": f"pnw/versions/{versions[0]}/manifest.json",
         "mark": f"pnw/labelled/{versions[2]}",
     }[kind]
-    running, sound = start(own_store), own_store.objects.find(path)
+    running, sound = start(own_store), own_store.blobs.find(path)
     damage(own_store, path, how)
     own_store.set_blocked("pnw", ["c"], True)
     for models in (running, start(own_store)):
@@ -73,7 +73,7 @@ def test_one_damaged_file_stops_nothing_and_is_mended(own_store, versions, kind,
         assert serving(models).blocked == {"a", "b", "last one", "c"}
     assert [path in found.problem for found in Repair(own_store, "pnw").damage()] == [True]
     assert len(mend(own_store)) == 1
-    assert own_store.objects.find(path) == sound
+    assert own_store.blobs.find(path) == sound
 
     damage(own_store, path, how)
     assert own_store.roll_back("pnw") == serving(running).version == versions[1]
@@ -98,8 +98,8 @@ def test_the_commands_name_the_damage_and_repair_it(own_store):
     assert "pnw/labels/canary" in command("models", "repair", "--dry-run", *where, status=1).stdout
     assert "removed" in command("models", "repair", *where).stdout
     assert command("models", "repair", *where).stdout == "pnw has no damage\nsrgnn has no damage\n"
-    assert [name.partition("/")[2] for name in own_store.objects.under("pnw/damaged")] == ["labels/canary"]
-    assert own_store.objects.find(f"pnw/backups/versions/{first}/manifest.json")
+    assert [name.partition("/")[2] for name in own_store.blobs.under("pnw/damaged")] == ["labels/canary"]
+    assert own_store.blobs.find(f"pnw/backups/versions/{first}/manifest.json")
     running.refresh()
     assert REGISTRY.get_sample_value("backlist_damaged_files", {"model": "pnw"}) == 0
 
@@ -163,14 +163,14 @@ def test_a_block_without_a_backup_holds_on_a_running_server_even_after_a_repair(
 
 def test_a_label_with_an_unknown_field_is_not_damaged(own_store):
     version = own_store.resolve("pnw")
-    own_store.objects.write("pnw/labels/stable", json.dumps({"version": version, "author": "x"}).encode())
+    own_store.blobs.write("pnw/labels/stable", json.dumps({"version": version, "author": "x"}).encode())
     assert (own_store.label("pnw").version, mend(own_store)) == (version, [])
 
 
 def test_a_manifest_without_a_backup_is_set_aside_unless_its_format_is_newer(own_store, versions):
     drop_backups(own_store, "pnw")
     damage(own_store, f"pnw/versions/{versions[0]}/manifest.json")
-    own_store.objects.write(f"pnw/versions/{versions[1]}/manifest.json", b'{"format_version": 99}')
+    own_store.blobs.write(f"pnw/versions/{versions[1]}/manifest.json", b'{"format_version": 99}')
     assert ["withdrawn" in done for done in mend(own_store)] == [True]
     assert set(own_store.versions("pnw")) == set(versions[1:])
 

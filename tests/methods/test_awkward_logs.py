@@ -7,9 +7,9 @@ import pytest
 import backlist
 from backlist.v1.types_pb2 import Source
 from backlist_cli.processes import running
-from backlist_trainer.compute import Compute
-from backlist_trainer.data.dataset import read_dataset
-from backlist_trainer.visitors import visitors_of
+from backlist_trainer.training.compute import Compute
+from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.dataset.visitors import visitors_of
 from support import METHODS, QUICK, ids, plan
 
 START, DAY = 1_741_942_800, 86_400

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from backlist.store import Store
-from backlist_trainer.compute import Compute, StoredCheckpoint
+from backlist_trainer.training.compute import Compute, StoredCheckpoint
 from support import DAMAGES, plan
 
 
@@ -26,8 +26,8 @@ def test_a_damaged_checkpoint_is_discarded_and_the_run_starts_afresh(dataset, tm
 
 
 def test_a_finished_run_deletes_its_half_written_checkpoints_and_no_others(tmp_path):
-    objects = Store(tmp_path).objects
+    blobs = Store(tmp_path).blobs
     for name in ("run-fit", ".run-fit.0a1b.part", "other-fit"):
-        objects.write(f".scratch/{name}", b"x")
+        blobs.write(f".scratch/{name}", b"x")
     StoredCheckpoint(str(tmp_path), "run").discard()
-    assert list(objects.under(".scratch")) == ["other-fit"]
+    assert list(blobs.under(".scratch")) == ["other-fit"]

@@ -10,8 +10,8 @@ import backlist
 from backlist.errors import DivergenceError, InputError
 from backlist.store import Store
 from backlist.v1.types_pb2 import Source
-from backlist_trainer.compute import Compute, StoredCheckpoint
-from backlist_trainer.evaluation.trial import Trial
+from backlist_trainer.training.compute import Compute, StoredCheckpoint
+from backlist_trainer.evaluation.predictions import Predictions
 from support import METHODS, QUICK, SESSION, command, ids, plan, trained
 
 VARIANTS = {
@@ -101,7 +101,7 @@ def test_a_list_is_the_same_alone_and_in_any_batch(variant):
 
 def test_reloading_changes_nothing(variant):
     before, store = variant[0].validation, variant[1]
-    after = Trial.run(store.load("default"), before.cases, 30, before.exclude_seen)
+    after = Predictions.run(store.load("default"), before.cases, 30, before.exclude_seen)
     np.testing.assert_array_equal(after.pools.items, before.pools.items)
     np.testing.assert_array_equal(after.pools.logits, before.pools.logits)
 

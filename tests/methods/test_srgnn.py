@@ -3,19 +3,19 @@ import pandas as pd
 import pytest
 import torch
 
-from backlist.arrays import Ragged
-from backlist.graphs import build_graphs
-from backlist.networks import Network
-from backlist_trainer.compute import Compute
-from backlist_trainer.data.dataset import read_dataset
-from backlist_trainer.methods.negatives import NegativeSampler, log_sum_of_negatives
-from backlist_trainer.methods.rows import UnitRows
+from backlist.core.arrays import Ragged
+from backlist.core.graphs import build_graphs
+from backlist.core.onnx import Network
+from backlist_trainer.training.compute import Compute
+from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.methods.common.negatives import NegativeSampler, log_sum_of_negatives
+from backlist_trainer.methods.common.sparse_embedding import SparseEmbedding
 from backlist_trainer.methods.srgnn.corrections import FLOORS, Corrected, floors_by_age
 from backlist_trainer.methods.srgnn.examples import exportable, graph_tensors
 from backlist_trainer.methods.srgnn.networks import FastNetwork, PublishedNetwork
 from backlist_trainer.methods.srgnn.sampled_softmax import plan_step, sampled_loss
-from backlist_trainer.methods.worker import Worker
-from backlist_trainer.onnx_export import export_onnx
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.publishing.onnx import export_onnx
 from support import SESSION, ids, plan
 
 
@@ -73,7 +73,7 @@ def test_negatives_are_distinct_and_their_weighted_counts_unbiased():
 def test_sparse_rows_follow_the_true_gradient_and_leave_other_rows_alone():
     torch.manual_seed(0)
     weights, pulls = torch.randn(6, 4), torch.randn(3, 4)
-    table = UnitRows(weights.clone(), Worker())
+    table = SparseEmbedding(weights.clone(), Worker())
     touched = table.read(torch.tensor([4, 1]), torch.tensor([0, 1, 0]))
     (touched.vectors * pulls).sum().backward()
     table.update(touched, 0.1)

@@ -8,16 +8,16 @@ import torch
 
 import backlist
 from backlist.bundle import RESCORER_FILE
-from backlist.networks import Network
+from backlist.core.onnx import Network
 from backlist.v1.types_pb2 import Source, Subject
-from backlist_trainer.compute import Compute
-from backlist_trainer.data.dataset import read_dataset
-from backlist_trainer.methods import least_squares
-from backlist_trainer.methods.interactions import Interactions
+from backlist_trainer.training.compute import Compute
+from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.methods.common import least_squares
+from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.pnw.bases import Cmn
 from backlist_trainer.methods.pnw.weights import NoveltyWeights, unseen_items
-from backlist_trainer.methods.worker import Worker
-from backlist_trainer.onnx_export import export_onnx
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.publishing.onnx import export_onnx
 from support import ids, plan, trained
 
 USER_METHODS = ("pnw", "tfpgm", "mc-timesvd")

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backlist.batches import Source
+from backlist.core.queries import Source
 from backlist.errors import UnavailableError
-from backlist.packing import pack_queries, unpack_queries
+from backlist.rpc.tensors import pack_queries, unpack_queries
 from backlist.v1 import ranker_pb2
 from backlist.v1.types_pb2 import Item, Subject
-from backlist_ranker.options import Options
-from backlist_ranker.ranker import Lists
-from backlist_ranker.responses import ListWriter
+from backlist_ranker.api.options import Options
+from backlist_ranker.pipeline import Lists
+from backlist_ranker.api.responses import ListWriter
 from support import SESSION
 
 # The lengths at which a length prefix grows: the id's own, or that of its item.

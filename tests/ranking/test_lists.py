@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backlist.arrays import Ragged
-from backlist.batches import Embeddings
+from backlist.core.arrays import Ragged
+from backlist.core.queries import Embeddings
 from backlist.errors import InputError
-from backlist.manifest import MODES, SCORINGS, IndexPlan
+from backlist.bundle.manifest import MODES, SCORINGS, IndexPlan
 from backlist.v1.types_pb2 import Condition, Subject
-from backlist_ranker.index import Index, search_gpu
-from backlist_ranker.retrieval import Retriever
-from backlist_trainer import indexing
+from backlist_ranker.candidates.index import Index, search_gpu
+from backlist_ranker.candidates.retrieval import Retriever
+from backlist_trainer.publishing import index as indexing
 from support import METHODS, SESSION, ids
 
 

@@ -15,7 +15,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backlist import Client, costs, limits, recommend_request
+from backlist.rpc import costs
+from backlist import Client, limits, recommend_request
 from backlist.errors import DeadlineError, InputError, OverloadError
 from backlist.serving import sharing
 from backlist.serving.admission import Admission, Call

@@ -13,10 +13,10 @@ import pytest
 
 from backlist import AsyncClient, Client, recommend_request
 from backlist.errors import BacklistError, DeadlineError, InputError, OverloadError, UnavailableError
-from backlist.security import Credentials
+from backlist.client.credentials import Credentials
 from backlist.serving.admission import Admission, Call
 from backlist.serving.batching import Batcher
-from backlist.serving.watching import WatchedModels
+from backlist.serving.model_watcher import WatchedModels
 from backlist.v1.encoder_pb2_grpc import (
     EncoderServiceServicer,
     EncoderServiceStub,
@@ -24,12 +24,12 @@ from backlist.v1.encoder_pb2_grpc import (
 )
 from backlist.v1.types_pb2 import Source, Subject
 from backlist_cli.processes import running
-from backlist_ranker import remote_encoder
-from backlist_ranker.impressions import ImpressionLog
-from backlist_ranker.model import Model
-from backlist_ranker.ranker import Ranker
-from backlist_ranker.remote_encoder import EncoderConnection, RemoteEncoder
-from backlist_ranker.service import RankerService
+from backlist_ranker.api import remote_encoder
+from backlist_ranker.telemetry.impressions import ImpressionLog
+from backlist_ranker.api.model import Model
+from backlist_ranker.pipeline import Ranker
+from backlist_ranker.api.remote_encoder import EncoderConnection, RemoteEncoder
+from backlist_ranker.api.service import RankerService
 from support import NOT_SERVING, SERVING, SESSION, eventually, free_ports, ids, metric, probe, steady_load
 
 

@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 
 from backlist import Client
 from backlist.errors import InputError, UnauthenticatedError, UnavailableError
-from backlist.security import Protection
+from backlist.client.credentials import ServerCredentials
 from backlist.v1.types_pb2 import Source
 from backlist_cli.processes import running
 from support import NOT_SERVING, SERVING, SESSION, command, eventually, free_ports, metric, probe
@@ -117,9 +117,9 @@ def test_a_ranker_is_not_ready_while_its_encoder_rejects_its_token(store, worker
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "backlist.example"])
 def test_listening_beyond_loopback_needs_credentials_or_a_plain_waiver(host):
     with pytest.raises(InputError, match="--allow-unauthenticated"):
-        Protection().check(host)
-    Protection(tokens=("secret",)).check(host)
-    Protection(allow_unauthenticated=True).check(host)
+        ServerCredentials().check(host)
+    ServerCredentials(tokens=("secret",)).check(host)
+    ServerCredentials(allow_unauthenticated=True).check(host)
 
 
 def test_the_command_checks_its_protection_before_anything_else(tmp_path):

@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from backlist import novelty
-from backlist.batches import Embeddings, Queries, Subjects
+from backlist.core import novelty
+from backlist.core.queries import Embeddings, Queries, Subjects
 from backlist.bundle import Bundle
 from backlist.errors import BundleError
-from backlist.histories import Histories
+from backlist.core.histories import Histories
 from backlist.v1 import types_pb2 as pb
-from backlist.wire import UnknownIds, read_subjects
-from backlist_encoder.linear_fold_in import LinearFoldInEncoder
-from backlist_encoder.ratings import RatingsEncoder
-from backlist_encoder.session_graph import SessionGraphEncoder
+from backlist.rpc.converters import UnknownIds, read_subjects
+from backlist_encoder.embedders.linear_fold_in import LinearFoldInEncoder
+from backlist_encoder.embedders.ratings import RatingsEncoder
+from backlist_encoder.embedders.session_graph import SessionGraphEncoder
 
 
 class Embedder(Protocol):

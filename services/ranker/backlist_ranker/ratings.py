@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from backlist.arrays import Floats, Ints, Ragged
-from backlist.batches import UNKNOWN, Embeddings, Source
+from backlist.core.arrays import Floats, Ints, Ragged
+from backlist.core.queries import UNKNOWN, Embeddings, Source
 from backlist.bundle import Bundle
 
 

@@ -8,10 +8,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from backlist import costs, limits
+from backlist.rpc import costs
+from backlist import limits
 from backlist.errors import DeadlineError, OverloadError
 from backlist.serving.sharing import CoreSharing
-from backlist.system import release_freed_memory
+from backlist.host.system import release_freed_memory
 
 Result = TypeVar("Result")
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from backlist.costs import LIGHT_BYTES
+from backlist.rpc.costs import LIGHT_BYTES
 from backlist.serving import metrics
 
 Job = TypeVar("Job")

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from backlist import limits
-from backlist.arrays import Array, Ints, kernel
+from backlist.core.arrays import Array, Ints, kernel
 from backlist.errors import InputError
 
 # What protobuf allocates for a nested message and for a string. Either can be two bytes on the wire.

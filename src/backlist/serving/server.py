@@ -18,11 +18,11 @@ from grpc_reflection.v1alpha import reflection
 from backlist.errors import NotFoundError
 from backlist.limits import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES
 from backlist.serving.admission import Admission
-from backlist.serving.calls import Gate, Service
-from backlist.serving.operations import health_status
+from backlist.serving.interceptor import Interceptor, Service
+from backlist.serving.health import health_status
 from backlist.serving.settings import ServerSettings, address, bind
-from backlist.serving.watching import WatchedModels
-from backlist.system import stop_other_threads_preempting
+from backlist.serving.model_watcher import WatchedModels
+from backlist.host.system import stop_other_threads_preempting
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ def server_options(settings: ServerSettings) -> list[tuple[str, int]]:
 
 async def _serve(services: Sequence[Service], settings: ServerSettings, announce: Announce, problem: Problem) -> None:
     server, admission = grpc.aio.server(options=server_options(settings)), Admission(settings.max_pending)
-    gate = Gate(settings.protection, admission)
+    gate = Interceptor(settings.protection, admission)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     for service in services:
@@ -131,7 +131,7 @@ async def _serve(services: Sequence[Service], settings: ServerSettings, announce
     await _drain(server, gate, admission)
 
 
-async def _drain(server: grpc.aio.Server, gate: Gate, admission: Admission) -> None:
+async def _drain(server: grpc.aio.Server, gate: Interceptor, admission: Admission) -> None:
     """Stopping cancels the calls in gRPC's own queue, whose length it does not tell, so they are taken in first."""
     first, quiet = admission.arrivals, 0
     # In ticks and not in seconds, since nothing arrives while the event loop is busy.

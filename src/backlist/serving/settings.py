@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backlist.errors import InputError
-from backlist.security import Protection
+from backlist.client.credentials import ServerCredentials
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class ServerSettings:
     port: int
     health_port: int | None
     metrics_port: int | None
-    protection: Protection
+    protection: ServerCredentials
     workers: int
     max_pending: int
     poll_seconds: float

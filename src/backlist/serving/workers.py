@@ -12,13 +12,13 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 
 from backlist.errors import BacklistError, InputError
-from backlist.security import is_loopback
-from backlist.serving.operations import Probes, operations_ports
+from backlist.client.credentials import is_loopback
+from backlist.serving.health import Probes, operations_ports
 from backlist.serving.server import Announce
 from backlist.serving.settings import ServerSettings, address
 from backlist.serving.telemetry import log_as_json
 from backlist.serving.worker_metrics import answer_supervisor, export_workers
-from backlist.temporary import temporary_folder
+from backlist.host.temporary import temporary_folder
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from backlist.errors import UnavailableError
-from backlist.temporary import temporary_folder
+from backlist.host.temporary import temporary_folder
 
 
 def private_environment(home: Path) -> dict[str, str]:

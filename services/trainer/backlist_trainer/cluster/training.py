@@ -16,17 +16,17 @@ from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from backlist.errors import BacklistError, DivergenceError, InputError, TrainingError
-from backlist.layout import SCRATCH
-from backlist.objects import Objects
-from backlist.temporary import temporary_folder
+from backlist.store.layout import SCRATCH
+from backlist.store.blobs import Blobs
+from backlist.host.temporary import temporary_folder
 from backlist_trainer.cluster.process_group import ProcessGroup
-from backlist_trainer.compute import Compute, StoredCheckpoint
-from backlist_trainer.methods import load_method
-from backlist_trainer.methods.base import Method, Task
-from backlist_trainer.methods.fitting import Fitted, fit
-from backlist_trainer.methods.worker import Worker
-from backlist_trainer.progress import Progress, silent
-from backlist_trainer.settings import Settings
+from backlist_trainer.training.compute import Compute, StoredCheckpoint
+from backlist_trainer.methods.registry import load_method
+from backlist_trainer.fitting.method import Method, Task
+from backlist_trainer.fitting.loop import Fitted, fit
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.fitting.progress import Progress, silent
+from backlist_trainer.fitting.settings import Settings
 
 MAX_RESTARTS = 2
 _REPORT_SECONDS = 1
@@ -106,15 +106,15 @@ def _on(node_id: str) -> Any:
 def _check_shared(location: str) -> None:
     """A folder on one node is no use to the others, and is gone with that node."""
     nodes = [node for node in ray.nodes() if node["Alive"]]
-    objects, probe = Objects(location), f"{SCRATCH}/probe-{uuid.uuid4().hex}"
-    objects.write(probe, b"probe")
+    blobs, probe = Blobs(location), f"{SCRATCH}/probe-{uuid.uuid4().hex}"
+    blobs.write(probe, b"probe")
     try:
         look = ray.remote(_sees).options
         seen = ray.get(
             [look(num_cpus=0, scheduling_strategy=_on(node["NodeID"])).remote(location, probe) for node in nodes]
         )
     finally:
-        objects.delete(probe)
+        blobs.delete(probe)
     if not all(seen):
         raise InputError(
             f"{seen.count(False)} of the cluster's {len(nodes)} nodes cannot read {location}: "
@@ -124,7 +124,7 @@ def _check_shared(location: str) -> None:
 
 def _sees(location: str, probe: str) -> bool:
     with suppress(BacklistError, FileNotFoundError):
-        return bool(Objects(location).read(probe))
+        return bool(Blobs(location).read(probe))
     return False
 
 

@@ -12,13 +12,13 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.basic_variant import BasicVariantGenerator
 
 from backlist.errors import DivergenceError, InputError, TrainingError
-from backlist.temporary import temporary_folder
-from backlist_trainer.compute import Compute
-from backlist_trainer.methods.fitting import fit
-from backlist_trainer.methods.worker import Worker, choose_device
-from backlist_trainer.progress import Progress, silent
-from backlist_trainer.settings import Budget
-from backlist_trainer.training import Run
+from backlist.host.temporary import temporary_folder
+from backlist_trainer.training.compute import Compute
+from backlist_trainer.fitting.loop import fit
+from backlist_trainer.fitting.worker import Worker, choose_device
+from backlist_trainer.fitting.progress import Progress, silent
+from backlist_trainer.fitting.settings import Budget
+from backlist_trainer.training.run import Run
 
 Objective = Literal["tail", "accuracy"]
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from backlist.arrays import Array, Floats, Ints, Ragged, kernel
+from backlist.core.arrays import Array, Floats, Ints, Ragged, kernel
 from backlist.bundle import Bundle
-from backlist.topk import push, sort_heap
+from backlist.core.topk import push, sort_heap
 
 NEIGHBOURS = 50
 # Counting pairs is quadratic in a history's length, so only its latest items count.

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from backlist.arrays import Mask
-from backlist.batches import UNKNOWN
+from backlist.core.arrays import Mask
+from backlist.core.queries import UNKNOWN
 from backlist.bundle import Bundle, rows_in
 from backlist.errors import InputError
 from backlist.limits import DEFAULT_COUNT
-from backlist.manifest import ExcludeSeen, Scoring
-from backlist.messages import recommend_request
-from backlist_ranker.options import read_options
-from backlist_trainer.evaluation.sampled import sample_negatives, sampled_trial
+from backlist.bundle.manifest import ExcludeSeen, Scoring
+from backlist.client.requests import recommend_request
+from backlist_ranker.api.options import read_options
+from backlist_trainer.evaluation.sampled import sample_negatives, sampled_predictions
 from backlist_trainer.evaluation.summary import FULL_RANKING, Figures, summarise, sweep
-from backlist_trainer.evaluation.trial import Trial
-from backlist_trainer.events import EventLog
-from backlist_trainer.feedback import rated_below
-from backlist_trainer.splits import Audience, Cases, make_cases
-from backlist_trainer.visitors import without_outliers
+from backlist_trainer.evaluation.predictions import Predictions
+from backlist_trainer.dataset.events import EventLog
+from backlist_trainer.dataset.feedback import rated_below
+from backlist_trainer.dataset.splits import Audience, Cases, make_cases
+from backlist_trainer.dataset.visitors import without_outliers
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,16 @@ class Protocol:
 @dataclass(frozen=True)
 class Evaluation:
     figures: Figures
-    trial: Trial
+    predictions: Predictions
 
     @classmethod
-    def of(cls, trial: Trial, protocol: str, *, with_sweep: bool = True, **choices: Any) -> "Evaluation":
+    def of(cls, predictions: Predictions, protocol: str, *, with_sweep: bool = True, **choices: Any) -> "Evaluation":
         """`choices` are those of `summarise`."""
-        bundle, figures = trial.bundle, summarise(trial, protocol, **choices)
-        swept = {"sweep": sweep(trial, figures["count"])} if with_sweep else {}
+        bundle, figures = predictions.bundle, summarise(predictions, protocol, **choices)
+        swept = {"sweep": sweep(predictions, figures["count"])} if with_sweep else {}
         return cls(
             {"model": bundle.model, "version": bundle.version, "method": bundle.manifest.method, **figures, **swept},
-            trial,
+            predictions,
         )
 
 
@@ -78,9 +78,9 @@ def evaluate(
     options = read_options(bundle.manifest, request.count, request.novelty, request.filter)
     if protocol.negatives:
         cases = cases.without_dislikes(bundle.manifest.dislikes_below)
-        trial = sampled_trial(bundle, cases, sample_negatives(bundle, cases, protocol.negatives))
+        predictions = sampled_predictions(bundle, cases, sample_negatives(bundle, cases, protocol.negatives))
     else:
-        trial = Trial.run(bundle, cases, options.pool, options.exclude_seen)
+        predictions = Predictions.run(bundle, cases, options.pool, options.exclude_seen)
     known: Mask | None = None
     if known_ids is not None:
         known = np.isin(np.arange(len(bundle.item_ids)), rows_in(known_ids, bundle.item_rows))
@@ -91,4 +91,4 @@ def evaluate(
         "x": protocol.x,
         "baselines": not protocol.negatives,
     }
-    return Evaluation.of(trial, f"{split}, {ranking}", with_sweep=with_sweep, known=known, **choices)
+    return Evaluation.of(predictions, f"{split}, {ranking}", with_sweep=with_sweep, known=known, **choices)

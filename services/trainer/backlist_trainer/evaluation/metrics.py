@@ -5,14 +5,14 @@ from typing import Protocol
 
 import numpy as np
 
-from backlist import novelty
-from backlist.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
-from backlist.batches import UNKNOWN
+from backlist.core import novelty
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
+from backlist.core.queries import UNKNOWN
 from backlist.bundle import Bundle
-from backlist.histories import weighted_sums
+from backlist.core.histories import weighted_sums
 from backlist_trainer.evaluation.statistics import Z_95, standard_error
-from backlist_trainer.events import category_matrix
-from backlist_trainer.splits import Cases
+from backlist_trainer.dataset.events import category_matrix
+from backlist_trainer.dataset.splits import Cases
 
 MISSED = np.iinfo(np.int16).max
 
@@ -24,7 +24,7 @@ class Listed(Protocol):
     sizes: Ints
 
 
-class Judge:
+class ListMetrics:
     def __init__(self, bundle: Bundle, cases: Cases, histories: Ragged) -> None:
         self._bundle, self._histories = bundle, histories
         self._live = bundle.manifest.live_items

@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from backlist.arrays import Array, Ints, Mask, Ragged
-from backlist.batches import UNKNOWN, Queries, Subjects, last_of
+from backlist.core.arrays import Array, Ints, Mask, Ragged
+from backlist.core.queries import UNKNOWN, Queries, Subjects, last_of
 from backlist.bundle import Bundle, rows_in
-from backlist.histories import Histories
+from backlist.core.histories import Histories
 from backlist.limits import DEFAULT_COUNT
-from backlist_ranker.ranker import Ranker
-from backlist_ranker.retrieval import Pools
+from backlist_ranker.pipeline import Ranker
+from backlist_ranker.candidates.retrieval import ScoredCandidates
 from backlist_trainer.evaluation.baselines import Ranked
-from backlist_trainer.evaluation.trial import Trial
-from backlist_trainer.events import NONE, EventLog
-from backlist_trainer.methods.base import Task
-from backlist_trainer.splits import Audience, Cases, make_cases, next_clicks
+from backlist_trainer.evaluation.predictions import Predictions
+from backlist_trainer.dataset.events import NONE, EventLog
+from backlist_trainer.fitting.method import Task
+from backlist_trainer.dataset.splits import Audience, Cases, make_cases, next_clicks
 
 _MOST_CASES = 3000
 
@@ -76,20 +76,20 @@ class Replay:
         """1 for each target that the version lists, asked as its callers ask: by user id or by session."""
         if not len(self.cases):
             return np.empty(0)
-        trial = self._run(bundle, by_user=self.audience == "users")
-        return trial.judge.hits(trial.pools).astype(float)
+        predictions = self._run(bundle, by_user=self.audience == "users")
+        return predictions.metrics.hits(predictions.pools).astype(float)
 
     def personal_hits(self, bundle: Bundle) -> Array:
         """Asked by the subjects' items: each target's hit in its own list, less its hit in another subject's."""
         if not len(self.cases):
             return np.empty(0)
-        trial = self._run(bundle, by_user=False)
+        predictions = self._run(bundle, by_user=False)
         others = np.roll(np.arange(len(self.cases)), len(self.cases) // 2)
-        swapped = Ranked(trial.pools.items[others], trial.pools.sizes[others])
-        gains: Array = trial.judge.hits(trial.pools).astype(float) - trial.judge.hits(swapped)
+        swapped = Ranked(predictions.pools.items[others], predictions.pools.sizes[others])
+        gains: Array = predictions.metrics.hits(predictions.pools).astype(float) - predictions.metrics.hits(swapped)
         return gains
 
-    def _run(self, bundle: Bundle, *, by_user: bool) -> Trial:
+    def _run(self, bundle: Bundle, *, by_user: bool) -> Predictions:
         cases, item_rows = self.cases, rows_in(self.log.item_ids, bundle.item_rows)
         histories, targets = (
             Ragged(item_rows[own.values], own.offsets) for own in (cases.subjects.items, cases.targets)
@@ -100,11 +100,11 @@ class Replay:
         else:
             subjects = Subjects(histories, last_of(histories), np.full(len(cases), UNKNOWN))
 
-        def retrieve(ranker: Ranker, queries: Queries, rows: Ints) -> Pools:
+        def retrieve(ranker: Ranker, queries: Queries, rows: Ints) -> ScoredCandidates:
             hiding = replace(queries, seen=histories.take(rows), disliked=Ragged.empty(len(rows)))
             return ranker.pools(hiding, DEFAULT_COUNT, "all")
 
-        return Trial.retrieving(bundle, Cases(subjects, targets, cases.groups), "all", retrieve)
+        return Predictions.retrieving(bundle, Cases(subjects, targets, cases.groups), "all", retrieve)
 
     def _keeping(self, targets: Mask) -> "Replay":
         return replace(

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from backlist.arrays import Ints, Ragged, kernel
-from backlist.batches import UNKNOWN, Queries
+from backlist.core.arrays import Ints, Ragged, kernel
+from backlist.core.queries import UNKNOWN, Queries
 from backlist.bundle import Bundle
 from backlist.errors import InputError
-from backlist.histories import Histories
-from backlist_ranker.ranker import Ranker
-from backlist_ranker.retrieval import Pools
-from backlist_trainer.evaluation.trial import Trial, errors_of_ratings
-from backlist_trainer.splits import Cases
+from backlist.core.histories import Histories
+from backlist_ranker.pipeline import Ranker
+from backlist_ranker.candidates.retrieval import ScoredCandidates
+from backlist_trainer.evaluation.predictions import Predictions, errors_of_ratings
+from backlist_trainer.dataset.splits import Cases
 
 
 def sample_negatives(bundle: Bundle, cases: Cases, count: int, seed: int = 0) -> Ints:
@@ -32,7 +32,7 @@ def sample_negatives(bundle: Bundle, cases: Cases, count: int, seed: int = 0) ->
     )
 
 
-def sampled_trial(bundle: Bundle, cases: Cases, negatives: Ints) -> Trial:
+def sampled_predictions(bundle: Bundle, cases: Cases, negatives: Ints) -> Predictions:
     """A case for each target, whose pool is that target and its row of `negatives`."""
     owners, targets = cases.targets.row_of_value, cases.targets.values
     single = Cases(
@@ -40,11 +40,11 @@ def sampled_trial(bundle: Bundle, cases: Cases, negatives: Ints) -> Trial:
     )
     candidates = np.column_stack([negatives, np.where(targets < bundle.manifest.live_items, targets, UNKNOWN)])
 
-    def retrieve(ranker: Ranker, queries: Queries, rows: Ints) -> Pools:
+    def retrieve(ranker: Ranker, queries: Queries, rows: Ints) -> ScoredCandidates:
         return ranker.pools_among(queries, candidates[rows])
 
-    trial = Trial.retrieving(bundle, single, "none", retrieve)
-    return replace(trial, rating_errors=errors_of_ratings(bundle, cases), sampled=True)
+    predictions = Predictions.retrieving(bundle, single, "none", retrieve)
+    return replace(predictions, rating_errors=errors_of_ratings(bundle, cases), sampled=True)
 
 
 @kernel

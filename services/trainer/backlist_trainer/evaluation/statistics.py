@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backlist.arrays import Array, Ints
+from backlist.core.arrays import Array, Ints
 
 Z_95 = 1.96
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from backlist.arrays import Array, Floats
-from backlist.attributes import AttributeCoder
-from backlist_trainer.events import Table, category_matrix
-from backlist_trainer.methods.base import Task
-from backlist_trainer.methods.interactions import Interactions
+from backlist.core.arrays import Array, Floats
+from backlist.core.attributes import AttributeCoder
+from backlist_trainer.dataset.events import Table, category_matrix
+from backlist_trainer.fitting.method import Task
+from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.mc_timesvd.settings import McTimeSvdSettings
-from backlist_trainer.methods.ratings import as_floats
+from backlist_trainer.methods.common.ratings import as_floats
 
 _MAX_ROUNDS = 20
 _SETTLED_SHARE = 0.01

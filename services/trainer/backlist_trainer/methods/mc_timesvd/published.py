@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from backlist.arrays import Array
-from backlist_trainer.events import DAY
-from backlist_trainer.methods.base import Snapshot, State, Task
-from backlist_trainer.methods.interactions import Interactions
+from backlist.core.arrays import Array
+from backlist_trainer.dataset.events import DAY
+from backlist_trainer.fitting.method import ModelArtifacts, State, Task
+from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.mc_timesvd.clusters import find_clusters
 from backlist_trainer.methods.mc_timesvd.settings import McTimeSvdSettings
-from backlist_trainer.methods.ratings import Ratings, as_floats, with_one
-from backlist_trainer.methods.worker import Worker
+from backlist_trainer.methods.common.ratings import Ratings, as_floats, with_one
+from backlist_trainer.fitting.worker import Worker
 
 PASSES_PER_EPOCH = 5
 _RATE_DECAY, _BETA_RATE = 0.97, 0.1
@@ -112,7 +112,7 @@ class PerClusterLearner:
         self._users, self._betas = users * self._own[self._labels].unsqueeze(1), betas * self._own
         self._items = items * self._own.repeat(self._data.item_count).unsqueeze(1)
 
-    def snapshot(self) -> Snapshot:
+    def artifacts(self) -> ModelArtifacts:
         """Each item's vector has a block for each cluster, and a user's is zero outside their own."""
         users, items, betas = self.state()["tables"]
         count, factors = len(self._own), self._settings.factors
@@ -131,7 +131,7 @@ class PerClusterLearner:
         blocks = users.new_zeros(len(users), count, factors + 2)
         blocks[torch.arange(len(users)), self._labels] = with_one(users)
         arrays["user_vectors"] = arrays["user_states"] = as_floats(blocks.flatten(1))
-        return Snapshot(
+        return ModelArtifacts(
             arrays["item_rating_vectors"],
             np.tile(np.array([1] * factors + [0, 0], np.float32), count),
             "ratings",

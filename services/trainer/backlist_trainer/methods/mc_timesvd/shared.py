@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from backlist_trainer.methods.base import Snapshot, State, Task
-from backlist_trainer.methods.exposure import fit_exposure
-from backlist_trainer.methods.interactions import Interactions
-from backlist_trainer.methods.least_squares import error_changes, inverse, sums_for_items, sums_for_users, times_vectors
+from backlist_trainer.fitting.method import ModelArtifacts, State, Task
+from backlist_trainer.methods.common.graph_filter import fit_exposure
+from backlist_trainer.methods.common.interactions import Interactions
+from backlist_trainer.methods.common.least_squares import error_changes, inverse, sums_for_items, sums_for_users, times_vectors
 from backlist_trainer.methods.mc_timesvd.clusters import find_clusters
 from backlist_trainer.methods.mc_timesvd.settings import McTimeSvdSettings
-from backlist_trainer.methods.ratings import Ratings, as_floats, with_one
-from backlist_trainer.methods.worker import Worker
+from backlist_trainer.methods.common.ratings import Ratings, as_floats, with_one
+from backlist_trainer.fitting.worker import Worker
 
 SWEEPS_PER_EPOCH = 5
 _BIAS_PENALTY = 5
@@ -79,7 +79,7 @@ class SharedItemsLearner:
     def restore(self, state: State) -> None:
         self._items, self._item_covariances, self._priors = (table.to(self._worker.device) for table in state["tables"])
 
-    def snapshot(self) -> Snapshot:
+    def artifacts(self) -> ModelArtifacts:
         settings, data, clusters = self._settings, self._data, self._clusters
         arrays = self._ratings.serving_arrays(self._items, self._item_covariances, _NOISE / self._penalties, _NOISE)
         # A user's exposure adds up to about 1, so this puts it on the scale of the clusters' chances.
@@ -93,7 +93,7 @@ class SharedItemsLearner:
         lowest = self._ratings.range[0]
         curve = [[lowest, (lowest + self._ratings.mean) / 2], [_LOWEST_LIKING, 1.0]]
         vectors = np.hstack(parts, dtype=np.float32)
-        return Snapshot(
+        return ModelArtifacts(
             vectors,
             (np.arange(vectors.shape[1]) >= vectors.shape[1] - settings.exposure_rank).astype(np.float32),
             "ratings",

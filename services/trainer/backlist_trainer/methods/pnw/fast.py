@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from backlist.arrays import Array, Ints, Ragged, kernel
-from backlist_trainer.methods.base import State
-from backlist_trainer.methods.interactions import Interactions
-from backlist_trainer.methods.negatives import NegativeSampler, distinct_rows, log_sum_of_negatives
+from backlist.core.arrays import Array, Ints, Ragged, kernel
+from backlist_trainer.fitting.method import State
+from backlist_trainer.methods.common.interactions import Interactions
+from backlist_trainer.methods.common.negatives import NegativeSampler, distinct_rows, log_sum_of_negatives
 from backlist_trainer.methods.pnw.gmf import GmfLearner
 from backlist_trainer.methods.pnw.settings import PnwSettings
-from backlist_trainer.methods.rows import UnitRows
+from backlist_trainer.methods.common.sparse_embedding import SparseEmbedding
 
 
 class FastGmfLearner(GmfLearner):
@@ -31,9 +31,9 @@ class FastGmfLearner(GmfLearner):
         self._group = int(np.clip(data.pairs / data.population / 4, 4, 16))
         basis, squares = data.spectrum(settings.dimensions)
         items = functional.normalize(basis * squares.sqrt()) + 1e-3 * torch.randn(basis.shape).to(basis.device)
-        self._items = UnitRows(items, self.worker)
+        self._items = SparseEmbedding(items, self.worker)
         users = functional.normalize(data.matrix.times(basis * data.item_scales + 1e-6 * items))
-        self._users = UnitRows(users, self.worker, shared=False)
+        self._users = SparseEmbedding(users, self.worker, shared=False)
         self._scratch = np.full(max(data.item_count, len(data.users)), -1)
         self._strengths = data.strengths.astype(np.float32)
 

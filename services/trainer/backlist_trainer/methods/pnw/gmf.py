@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from backlist_trainer.methods.base import Snapshot, State
-from backlist_trainer.methods.interactions import Interactions
+from backlist_trainer.fitting.method import ModelArtifacts, State
+from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.pnw.settings import PnwSettings
 from backlist_trainer.methods.pnw.weights import NoveltyWeights
-from backlist_trainer.methods.ranking import HeldOutUsers
-from backlist_trainer.methods.ratings import as_floats, with_one
+from backlist_trainer.methods.common.validation import HeldOutUsers
+from backlist_trainer.methods.common.ratings import as_floats, with_one
 
 _VALIDATION_USERS = 3000
 _RIDGE = 1e-3
@@ -44,9 +44,9 @@ class GmfLearner(ABC):
         users, items = self.vectors()
         return self.held_out.gain(users[self.worker.tensor(self.held_out.rows)], items)
 
-    def snapshot(self) -> Snapshot:
+    def artifacts(self) -> ModelArtifacts:
         users, items = self.vectors()
-        return Snapshot(
+        return ModelArtifacts(
             as_floats(items),
             np.ones(items.shape[1], np.float32),
             "linear-fold-in",

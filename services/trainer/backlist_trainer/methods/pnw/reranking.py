@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from backlist.arrays import Ragged
+from backlist.core.arrays import Ragged
 from backlist.bundle import RESCORER_FILE
-from backlist_trainer.methods.base import Network, Snapshot, State
-from backlist_trainer.methods.fitting import run_epochs
-from backlist_trainer.methods.interactions import Interactions
+from backlist_trainer.fitting.method import Network, ModelArtifacts, State
+from backlist_trainer.fitting.loop import run_epochs
+from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.pnw.bases import Cmn, NeuMf
 from backlist_trainer.methods.pnw.gmf import GmfLearner
 from backlist_trainer.methods.pnw.triples import TripleTrainer
@@ -74,8 +74,8 @@ class RerankingLearner:
     def restore(self, state: State) -> None:
         self._trainer.restore(state)
 
-    def snapshot(self) -> Snapshot:
-        retrieval, data = self._gmf.snapshot(), self._gmf.data
+    def artifacts(self) -> ModelArtifacts:
+        retrieval, data = self._gmf.artifacts(), self._gmf.data
         numbers = {
             "user_states": np.arange(1, data.user_count + 1, dtype=np.float32)[:, np.newaxis],
             "item_features": np.arange(data.item_count, dtype=np.float32)[:, np.newaxis],

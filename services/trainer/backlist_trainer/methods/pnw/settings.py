@@ -2,7 +2,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from backlist_trainer.settings import Settings
+from backlist_trainer.fitting.settings import Settings
 
 
 class PnwSettings(Settings):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from backlist_trainer.methods.base import State
-from backlist_trainer.methods.interactions import Interactions
+from backlist_trainer.fitting.method import State
+from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.pnw.bases import Cmn, Gmf, NeuMf
 from backlist_trainer.methods.pnw.gmf import GmfLearner
 from backlist_trainer.methods.pnw.settings import PnwSettings

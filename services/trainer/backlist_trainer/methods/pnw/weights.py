@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from backlist import novelty
-from backlist.arrays import Ints, kernel
-from backlist_trainer.methods.interactions import Interactions
+from backlist.core import novelty
+from backlist.core.arrays import Ints, kernel
+from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.pnw.settings import PnwSettings
 
 _SAMPLED_PAIRS = 50_000

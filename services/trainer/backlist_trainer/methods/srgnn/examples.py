@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from backlist.arrays import Array, Floats, Ints, spans
-from backlist.graphs import Graphs, build_graphs
-from backlist_trainer.methods.base import Network, Task
+from backlist.core.arrays import Array, Floats, Ints, spans
+from backlist.core.graphs import Graphs, build_graphs
+from backlist_trainer.fitting.method import Network, Task
 from backlist_trainer.methods.srgnn.networks import GRAPH_INPUTS
 from backlist_trainer.methods.srgnn.settings import SrgnnSettings
-from backlist_trainer.methods.worker import Worker
-from backlist_trainer.splits import next_clicks
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.dataset.splits import next_clicks
 
 # Validation ranks the whole catalogue, so it takes a sample that costs a small part of an epoch.
 _VALIDATION_SHARE, _USUAL_VALIDATION, _FEWEST_VALIDATION = 0.03, 10_000, 2000

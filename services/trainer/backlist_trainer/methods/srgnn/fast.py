@@ -9,20 +9,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from backlist.arrays import Ints
+from backlist.core.arrays import Ints
 from backlist.bundle import ENCODER_FILE
-from backlist.graphs import Graphs
-from backlist_trainer.methods.base import Snapshot, State, Task
-from backlist_trainer.methods.negatives import NegativeSampler, log_sum_of_negatives
-from backlist_trainer.methods.ranking import summed_gain
-from backlist_trainer.methods.rows import UnitRows
+from backlist.core.graphs import Graphs
+from backlist_trainer.fitting.method import ModelArtifacts, State, Task
+from backlist_trainer.methods.common.negatives import NegativeSampler, log_sum_of_negatives
+from backlist_trainer.methods.common.validation import summed_gain
+from backlist_trainer.methods.common.sparse_embedding import SparseEmbedding
 from backlist_trainer.methods.srgnn.corrections import FLOORS, HORIZONS, WEIGHTS, Corrected, floors_by_age, lift, trends
 from backlist_trainer.methods.srgnn.examples import Examples, exportable, graph_tensors
 from backlist_trainer.methods.srgnn.networks import FastNetwork
 from backlist_trainer.methods.srgnn.sampled_softmax import plan_step, sampled_loss
 from backlist_trainer.methods.srgnn.settings import SrgnnSettings
 from backlist_trainer.methods.srgnn.validation import shortlists
-from backlist_trainer.methods.worker import Worker
+from backlist_trainer.fitting.worker import Worker
 
 _WARM_UP_STEPS = 30
 # Drawing rows from a table of masks costs far less than drawing every flag.
@@ -36,7 +36,7 @@ class FastLearner:
         self._settings, self._worker = settings, worker
         self._examples = examples = Examples(task, settings, worker)
         dimensions = settings.dimensions
-        self._items = UnitRows(torch.randn(examples.item_count, dimensions) * 0.5 / dimensions**0.5, worker)
+        self._items = SparseEmbedding(torch.randn(examples.item_count, dimensions) * 0.5 / dimensions**0.5, worker)
         self._network = FastNetwork(dimensions, examples.max_clicks, settings.scale).to(worker.device)
         self._parameters = list(self._network.parameters())
         self._optimizer = torch.optim.Adam(self._parameters, fused=True)
@@ -149,11 +149,11 @@ class FastLearner:
         self._mean_network.load_state_dict(state["mean_network"])
         self._steps = state["steps"]
 
-    def snapshot(self) -> Snapshot:
+    def artifacts(self) -> ModelArtifacts:
         biases = self._biases(*self.tuned["trend"]).unsqueeze(1)
         vectors = torch.cat([functional.normalize(self._mean_items), biases], 1).numpy(force=True)
         network = Corrected(deepcopy(self._mean_network).cpu(), self._floors(self.tuned["floor"]))
-        return Snapshot(
+        return ModelArtifacts(
             vectors,
             np.array([1] * self._settings.dimensions + [0], np.float32),
             "session-graph",

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from backlist.graphs import REPEAT_LEVELS
+from backlist.core.graphs import REPEAT_LEVELS
 
 GRAPH_INPUTS = ("sessions", "last", "lengths", "roles", "sources", "targets", "in_weights", "out_weights")
 

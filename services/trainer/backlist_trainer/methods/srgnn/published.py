@@ -8,13 +8,13 @@ import torch
 from torch.nn import functional
 
 from backlist.bundle import ENCODER_FILE
-from backlist_trainer.methods.base import Snapshot, State, Task
-from backlist_trainer.methods.ranking import summed_gain
+from backlist_trainer.fitting.method import ModelArtifacts, State, Task
+from backlist_trainer.methods.common.validation import summed_gain
 from backlist_trainer.methods.srgnn.examples import Examples, exportable, graph_tensors
 from backlist_trainer.methods.srgnn.networks import PublishedNetwork
 from backlist_trainer.methods.srgnn.settings import SrgnnSettings
 from backlist_trainer.methods.srgnn.validation import shortlists
-from backlist_trainer.methods.worker import Worker
+from backlist_trainer.fitting.worker import Worker
 
 _L2, _DECAY, _DECAY_EPOCHS = 1e-5, 0.1, 3
 
@@ -59,9 +59,9 @@ class PublishedLearner:
         self._model.load_state_dict(state["model"])
         self._optimizer.load_state_dict(state["optimizer"])
 
-    def snapshot(self) -> Snapshot:
+    def artifacts(self) -> ModelArtifacts:
         vectors = self._items.weight.numpy(force=True).copy()
-        return Snapshot(
+        return ModelArtifacts(
             vectors,
             np.ones(vectors.shape[1], np.float32),
             "session-graph",

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from backlist.arrays import Ints
-from backlist.graphs import Graphs
-from backlist_trainer.methods.negatives import distinct_rows
+from backlist.core.arrays import Ints
+from backlist.core.graphs import Graphs
+from backlist_trainer.methods.common.negatives import distinct_rows
 
 
 class Step(NamedTuple):

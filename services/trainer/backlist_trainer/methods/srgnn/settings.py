@@ -2,9 +2,9 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from backlist.manifest import ExcludeSeen
-from backlist_trainer.settings import Settings
-from backlist_trainer.splits import MAX_PREFIX
+from backlist.bundle.manifest import ExcludeSeen
+from backlist_trainer.fitting.settings import Settings
+from backlist_trainer.dataset.splits import MAX_PREFIX
 
 
 class SrgnnSettings(Settings):

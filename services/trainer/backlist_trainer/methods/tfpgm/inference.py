@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from backlist_trainer.methods.base import State
-from backlist_trainer.methods.least_squares import (
+from backlist_trainer.fitting.method import State
+from backlist_trainer.methods.common.least_squares import (
     Sums,
     error_changes,
     inverse,
@@ -13,7 +13,7 @@ from backlist_trainer.methods.least_squares import (
     sums_for_users,
     times_vectors,
 )
-from backlist_trainer.methods.ratings import Ratings, with_one
+from backlist_trainer.methods.common.ratings import Ratings, with_one
 from backlist_trainer.methods.tfpgm.settings import TfpgmSettings
 from backlist_trainer.methods.tfpgm.tail import PUBLISHED_RATING_VARIANCE, TailRatings, entropy, gaussian_terms
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from backlist_trainer.methods.base import Snapshot, State, Task
-from backlist_trainer.methods.exposure import fit_exposure
-from backlist_trainer.methods.interactions import Interactions
-from backlist_trainer.methods.ratings import Ratings
+from backlist_trainer.fitting.method import ModelArtifacts, State, Task
+from backlist_trainer.methods.common.graph_filter import fit_exposure
+from backlist_trainer.methods.common.interactions import Interactions
+from backlist_trainer.methods.common.ratings import Ratings
 from backlist_trainer.methods.tfpgm.inference import Inference
 from backlist_trainer.methods.tfpgm.settings import TfpgmSettings
-from backlist_trainer.methods.worker import Worker
+from backlist_trainer.fitting.worker import Worker
 
 SWEEPS_PER_EPOCH = 5
 _POPULARITY_PRIOR = 10
@@ -45,7 +45,7 @@ class TfpgmLearner:
     def restore(self, state: State) -> None:
         self.inference.restore(state)
 
-    def snapshot(self) -> Snapshot:
+    def artifacts(self) -> ModelArtifacts:
         inference, settings, data = self.inference, self._settings, self._data
         arrays = self._ratings.serving_arrays(
             inference.items.table, inference.items.covariances, inference.users.priors[0], inference.noise
@@ -54,7 +54,7 @@ class TfpgmLearner:
         if not self._is_default:
             similarity = np.array([1] * settings.factors + [0, 0], np.float32)
             vectors = arrays["item_rating_vectors"]
-            return Snapshot(
+            return ModelArtifacts(
                 vectors,
                 similarity,
                 "ratings",
@@ -68,7 +68,7 @@ class TfpgmLearner:
         exposure = fit_exposure(data, settings.exposure_rank, settings.exclude_seen == "all", self.tuned, discounts)
         arrays |= exposure.arrays
         arrays["liked_from"] = np.array([self._ratings.mean], np.float32)
-        return Snapshot(
+        return ModelArtifacts(
             exposure.item_vectors,
             np.ones(settings.exposure_rank, np.float32),
             "ratings",

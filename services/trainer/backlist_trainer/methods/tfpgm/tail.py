@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from backlist.arrays import Ragged
-from backlist_trainer.methods.ratings import Ratings
+from backlist.core.arrays import Ragged
+from backlist_trainer.methods.common.ratings import Ratings
 
 TAIL_SHARE = 0.2
 PUBLISHED_RATING_VARIANCE = 0.01

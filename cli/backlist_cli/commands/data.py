@@ -1,0 +1,171 @@
+"""The commands that read event logs."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+from backlist.limits import DEFAULT_COUNT, DEFAULT_LABEL
+from backlist_cli.options import (
+    DEFAULT_MODEL,
+    DEFAULT_STORE,
+    Configuration,
+    Dial,
+    EventsArgument,
+    JsonOption,
+    LabelOption,
+    Machines,
+    MethodOption,
+    ModelOption,
+    Reading,
+    ReportOption,
+    ShareOption,
+    SideFiles,
+    StoreOption,
+    VersionOption,
+    with_groups,
+)
+
+GATE_STATUS = 3
+
+app = typer.Typer()
+
+NegativesOption = Annotated[int | None, Option(min=1, help="Rank each target among this many sampled items.")]
+
+
+@app.command()
+def demo(
+    keep: Annotated[Path | None, Option(help="Keep the simulated shop and its store in this folder.")] = None,
+) -> None:
+    """Train and serve a simulated shop, and show each mode's list."""
+    from backlist_cli.demo import run_demo
+
+    run_demo(keep)
+
+
+@app.command()
+@with_groups
+def inspect(events: EventsArgument, sides: SideFiles, reading: Reading, as_json: JsonOption = False) -> None:
+    """Show how a log is read. That is its columns' roles, its counts, what is dropped and which methods suit it."""
+    from backlist_trainer import api
+    from backlist_cli.output import narration
+
+    facts = api.inspect(events, **vars(sides), **vars(reading))
+    print(json.dumps(facts, indent=1)) if as_json else narration.tell_inspection(facts)
+
+
+@app.command()
+@with_groups
+def train(
+    events: EventsArgument,
+    *,
+    method: MethodOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    model: ModelOption = DEFAULT_MODEL,
+    label: Annotated[str, Option(help="The label that the version gets if it passes the gate.")] = DEFAULT_LABEL,
+    share: ShareOption = None,
+    report: ReportOption = None,
+    sides: SideFiles,
+    configuration: Configuration,
+    machines: Machines,
+    reading: Reading,
+) -> None:
+    """Fit a model, calibrate its novelty modes and publish it. Exits with 3 if the version fails the gate."""
+    from backlist_trainer import api
+    from backlist_cli.output import display
+    from backlist_cli.output import narration
+
+    with display.progress() as progress:
+        release = api.train(
+            events,
+            method=method,
+            store=store,
+            model=model,
+            label=label,
+            share=share,
+            settings=configuration.settings(),
+            report=report,
+            progress=progress,
+            on_read=narration.tell_readings,
+            **vars(sides) | vars(machines) | vars(reading),
+        )
+    narration.tell_release(release, store)
+    if release.label is None:
+        raise typer.Exit(GATE_STATUS)
+
+
+@app.command()
+@with_groups
+def evaluate(
+    test: EventsArgument,
+    *,
+    store: StoreOption = DEFAULT_STORE,
+    model: ModelOption = DEFAULT_MODEL,
+    version: VersionOption = None,
+    label: LabelOption = None,
+    dial: Dial,
+    negatives: NegativesOption = None,
+    known_items: Annotated[str | None, Option(help="An item file of what people know from elsewhere.")] = None,
+    report: ReportOption = None,
+    as_json: JsonOption = False,
+    reading: Reading,
+) -> None:
+    """Measure a stored model on later events. Each mode stands beside the baselines."""
+    from backlist_trainer import api
+    from backlist_cli.output import narration
+
+    figures = api.evaluate(
+        test,
+        store=store,
+        model=model,
+        version=version,
+        label=label,
+        negatives=negatives,
+        known_items=known_items,
+        report=report,
+        **dial.given() | vars(reading),
+    )
+    print(json.dumps(figures, indent=1)) if as_json else narration.tell_results(figures)
+
+
+@app.command()
+@with_groups
+def compare(
+    events: EventsArgument,
+    *,
+    method: Annotated[list[str] | None, Option(help="Only these. By default, all that suit the log.")] = None,
+    task: Annotated[
+        Literal["sessions", "users"] | None, Option(help="Predict next clicks, or users' other items.")
+    ] = None,
+    split: Annotated[Literal["time", "leave-one-out", "k-fold"], Option(help="What is held out.")] = "time",
+    folds: Annotated[int, Option(min=2, help="For k-fold.")] = 5,
+    negatives: NegativesOption = None,
+    count: Annotated[int, Option(min=1, help="The length of a list.")] = DEFAULT_COUNT,
+    as_json: JsonOption = False,
+    sides: SideFiles,
+    configuration: Configuration,
+    machines: Machines,
+    reading: Reading,
+) -> None:
+    """Rank the methods that suit a log, trained on one split."""
+    from backlist_trainer import api
+    from backlist_cli.output import display
+    from backlist_cli.output import narration
+
+    with display.progress() as progress:
+        figures = api.compare(
+            events,
+            methods=method,
+            task=task,
+            split=split,
+            folds=folds,
+            negatives=negatives,
+            count=count,
+            settings=configuration.settings(),
+            progress=progress,
+            on_read=narration.tell_readings,
+            **vars(sides) | vars(machines) | vars(reading),
+        )
+    print(json.dumps(figures, indent=1)) if as_json else narration.tell_comparison(figures)

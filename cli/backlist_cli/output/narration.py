@@ -1,0 +1,147 @@
+"""Says in words what the trainer found."""
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from backlist_cli.output.display import percent, remark, say, table
+from backlist_trainer.publishing.catalogue import STALE_DAYS
+from backlist_trainer.readers.options import Reading
+from backlist_trainer.evaluation.naming import hit_rate_name
+
+if TYPE_CHECKING:
+    from backlist_trainer.training.release import Release
+
+
+def tell_readings(readings: dict[str, Reading]) -> None:
+    for kind, reading in readings.items():
+        roles = ", ".join(f"{role}={name}" for name, role in reading.columns.items() if role not in (None, "attribute"))
+        remark(f"Read {reading.rows:,} rows of {kind} ({roles})")
+        for line in _treatments(vars(reading)):
+            remark(f"  {line}")
+
+
+def tell_inspection(facts: dict[str, Any]) -> None:
+    _tell_file(facts)
+    say()
+    say(", ".join(f"{facts[name]:,} {name}" for name in ("events", "items", "users", "sessions")))
+    if span := facts["time_range"]:
+        say(f"From {span['first']} to {span['last']}")
+    tail = facts["tail"]
+    say(
+        f"The most popular fifth of the items has {tail['head_share_of_events']:.0%} of the events; "
+        f"the median item has {tail['median_events']:g}. Items with a single event: {tail['items_with_one_event']:,}"
+    )
+    for kind in ("item", "user"):
+        if own := facts.get(f"{kind}_file"):
+            say()
+            _tell_file(own)
+    say()
+    table(["Method", "Suits this log?"], [[name, problem or "yes"] for name, problem in facts["objections"].items()])
+
+
+def _tell_file(reading: dict[str, Any]) -> None:
+    for description in reading["files"]:
+        say(description)
+    table(["Column", "Role"], [[name, role or "not used"] for name, role in reading["columns"].items()])
+    say(f"{reading['rows']:,} rows")
+    for line in _treatments(reading):
+        say(f"  {line}")
+
+
+def _treatments(reading: dict[str, Any]) -> list[str]:
+    return [*(f"dropped {rows:,}: {reason}" for reason, rows in reading["dropped"].items()), *reading["notes"]]
+
+
+def tell_results(figures: dict[str, Any]) -> None:
+    count = figures["count"]
+    say(
+        f"{figures['targets']:,} events in {figures['cases']:,} cases; "
+        f"{figures['protocol']}; exclude_seen={figures['exclude_seen']}"
+    )
+    table(
+        ["", "x", hit_rate_name(figures), f"MRR@{count}", f"NDCG@{count}", "Tail share", "Coverage"],
+        [
+            [
+                "relevance only" if name == "x=1" else name,
+                f"{result['x']:g}" if "x" in result else "",
+                f"{percent(result['hit_rate'])} ±{100 * result['hit_rate_margin']:.2f}",
+                *(percent(result[metric]) for metric in ("mrr", "ndcg", "tail_share", "coverage")),
+            ]
+            for name, result in figures["results"].items()
+        ],
+    )
+    if errors := figures.get("ratings"):
+        say(f"Ratings: MAE {errors['mae']:.4f}, RMSE {errors['rmse']:.4f}")
+
+
+def tell_release(release: "Release", store: str) -> None:
+    bundle = release.trained.bundle
+    manifest = bundle.manifest
+    catalogue = manifest.metrics["catalogue"]
+    tell_results(manifest.metrics)
+    say(f"Index: {manifest.index.factory}, recall@30 {manifest.index.recall:.4f}; {catalogue['live']:,} live items")
+    if catalogue["retired"]:
+        say(f"{catalogue['retired']:,} items are retired: they count in histories, and are never listed")
+    if catalogue["only_anonymous"]:
+        say(f"{catalogue['only_anonymous']:,} items have only events without a user, and a user model cannot list them")
+    if catalogue["outlier_events"]:
+        say(
+            f"{catalogue['outlier_events']:,} events were left out of the fit: they come from visitors "
+            "who have far more than any other, as crawlers do"
+        )
+    if catalogue.get("listed_without_events"):
+        say(f"{catalogue['listed_without_events']:,} items of the item file have no event, and are not served")
+    if catalogue.get("stale"):
+        say(
+            f"{catalogue['stale']:,} live items had no event in the last {STALE_DAYS} days, and fill "
+            f"{catalogue['stale_share']:.1%} of the lists: "
+            f"retire them with --items or --set retire_after_days={STALE_DAYS}"
+        )
+    if release.label:
+        say(f"Published {bundle.model}/{bundle.version} ({manifest.method}) as {release.label}")
+        for objection in release.objections:
+            remark(f"warning: this first version is weak: {objection}")
+        return
+    command = ["backlist", "models", "promote", bundle.version, "--store", store, "--model", bundle.model]
+    say(f"Kept {bundle.model}/{bundle.version} ({manifest.method}) without a label")
+    remark(f"It does not take traffic, because {'; and '.join(release.objections)}.")
+    remark(f"To promote it anyway: {shlex.join(command)}")
+
+
+def tell_comparison(figures: dict[str, Any]) -> None:
+    count = figures["count"]
+    say(f"Task: {figures['task']}; {figures['protocol']}; exclude_seen={figures['exclude_seen']}")
+    shares = ("ndcg", "tail_share", "coverage", "balanced_hit_rate", "balanced_tail_share")
+    table(
+        [
+            "",
+            hit_rate_name(figures),
+            f"NDCG@{count}",
+            "Tail share",
+            "Coverage",
+            "BALANCED hits",
+            "BALANCED tail",
+            "RMSE",
+            "Seconds",
+        ],
+        [
+            [
+                row["name"],
+                f"{percent(row['hit_rate'])} ±{100 * row['hit_rate_margin']:.2f}",
+                *(percent(row[metric]) if metric in row else "" for metric in shares),
+                *(
+                    f"{row[metric]:{style}}" if metric in row else ""
+                    for metric, style in (("rmse", ".4f"), ("seconds", ".0f"))
+                ),
+            ]
+            for row in figures["ranking"]
+        ],
+    )
+    for problem in figures["skipped"].values():
+        say(f"Skipped: {problem}")
+
+
+def tell_trials(trials: list[dict[str, Any]]) -> None:
+    metrics = ("hit_rate", "balanced_hit_rate", "balanced_tail_share")
+    rows = ([*(percent(trial[metric]) for metric in metrics), *trial["settings"].values()] for trial in trials)
+    table(["Events found@20", "BALANCED hits", "BALANCED tail", *trials[0]["settings"]], rows)

@@ -1,0 +1,1 @@
+"""The serving half of each kind of model."""

@@ -1,0 +1,1 @@
+"""The encoder and the ranker in one process: `backlist serve` and `LocalClient`."""

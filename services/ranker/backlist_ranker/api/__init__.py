@@ -1,0 +1,1 @@
+"""The ranker's calls: requests in, responses out."""

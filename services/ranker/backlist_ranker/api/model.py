@@ -1,0 +1,37 @@
+"""A loaded version: its ranker, and its encoder wherever that runs."""
+
+from collections.abc import Sequence
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from backlist.core.queries import UNKNOWN, Queries, Source, Subjects
+from backlist.v1 import ranker_pb2 as pb
+from backlist.v1.types_pb2 import Subject
+from backlist.rpc.converters import UnknownIds
+from backlist_ranker.api.options import Options
+from backlist_ranker.pipeline import Ranker
+from backlist_ranker.api.responses import ListWriter
+
+
+class EncodesMessages(Protocol):
+    def encode_messages(self, messages: Sequence[Subject], deadline: float) -> tuple[Queries, UnknownIds]: ...
+
+
+AnyEncoder = TypeVar("AnyEncoder", bound=EncodesMessages, covariant=True)
+
+
+class Model(Generic[AnyEncoder]):
+    """The two halves of one version."""
+
+    def __init__(self, ranker: Ranker, encoder: AnyEncoder) -> None:
+        self.ranker, self.encoder, self.writer = ranker, encoder, ListWriter(ranker.bundle)
+        # Compiles now, not in the first call.
+        options = Options(1, 1, 1.0, "novelty", "all")
+        queries = ranker.blank_queries(Subjects.of_users(np.array([UNKNOWN])))
+        queries.embeddings.sources[0] = Source.MODEL
+        for lists in (ranker.rank(queries, options), ranker.similar(np.array([0, UNKNOWN]), options)):
+            self.writer.write(lists, [[] for _ in lists.sizes], options, [pb.RecommendResponse() for _ in lists.sizes])
+
+    def block(self, item_ids: frozenset[str]) -> None:
+        self.ranker.filter.block(item_ids)

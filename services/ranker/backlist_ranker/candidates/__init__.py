@@ -1,0 +1,1 @@
+"""The first stage: which items are worth scoring, and permitted."""

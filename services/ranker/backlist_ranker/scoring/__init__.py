@@ -1,0 +1,1 @@
+"""The second and third stages: each candidate's relevance, then its novelty."""

@@ -1,0 +1,1 @@
+"""The last stage: the dial chooses a list from the scored pool."""

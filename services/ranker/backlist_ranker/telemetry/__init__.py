@@ -1,0 +1,1 @@
+"""What a server records of the lists that it gives out."""

@@ -1,0 +1,220 @@
+"""What the commands that read logs do, as functions. `backlist` exports them for notebooks.
+
+Where they take data, that is a path, an s3:// URL, a data frame, or a list of those.
+Other keyword arguments are the reader's options, such as `columns`, `where` and `days`, and for `train` and `compare`
+the machines': `workers`, `threads`, `device` and `ray_address`.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import ValidationError
+
+from backlist.errors import InputError
+from backlist.limits import DEFAULT_COUNT, DEFAULT_LABEL
+from backlist.bundle.manifest import ExcludeSeen, Scoring
+from backlist.store import Store, check_name
+from backlist_cli.options import DEFAULT_MODEL, DEFAULT_STORE
+from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.readers.inspection import describe
+from backlist_trainer.readers.options import Reading, ReadOptions
+from backlist_trainer.readers.roles import ITEMS
+from backlist_trainer.readers.sources import Data
+from backlist_trainer.readers.tables import read_table
+from backlist_trainer.dataset.events import Dataset
+from backlist_trainer.fitting.progress import Progress, silent
+from backlist_trainer.fitting.settings import explain
+
+if TYPE_CHECKING:
+    from backlist_trainer.training.compute import Compute
+    from backlist_trainer.training.release import Release
+    from backlist_trainer.training.run import Run
+
+OnRead = Callable[[dict[str, Reading]], None]
+
+
+def inspect(events: Data, *, items: Data = None, users: Data = None, **reading: Any) -> dict[str, Any]:
+    """How the data is understood."""
+    return describe(*read_dataset(events, items, users, read_options(reading)))
+
+
+def train(
+    events: Data,
+    *,
+    method: str | None = None,
+    store: str | Path = DEFAULT_STORE,
+    model: str = DEFAULT_MODEL,
+    label: str = DEFAULT_LABEL,
+    share: float | None = None,
+    items: Data = None,
+    users: Data = None,
+    settings: Mapping[str, Any] | None = None,
+    report: str | Path | None = None,
+    progress: Progress = silent,
+    on_read: OnRead | None = None,
+    **options: Any,
+) -> "Release":
+    """Fits, calibrates and publishes a version. It gets the label if it passes the gate."""
+    progress("Reading", None, "")
+    from backlist_trainer.training.release import train_and_publish
+
+    check_name("model", model)
+    check_writable(report)
+    compute, reading = _take_compute(options)
+    run = plan_run(events, method, items, users, settings, on_read, reading)
+    release = train_and_publish(run, Store(store, create=True), model, compute, label, share, progress)
+    if report:
+        from backlist_trainer.evaluation.holdout import Evaluation
+        from backlist_trainer.evaluation.report.page import write_report
+
+        trained = release.trained
+        write_report(Path(report), Evaluation.of(trained.validation, trained.bundle.manifest.metrics["protocol"]))
+    return release
+
+
+def plan_run(
+    events: Data,
+    method: str | None,
+    items: Data,
+    users: Data,
+    settings: Mapping[str, Any] | None,
+    on_read: OnRead | None,
+    reading: dict[str, Any],
+) -> "Run":
+    from backlist_trainer.methods.registry import load_method
+    from backlist_trainer.training.run import Run
+
+    if method:
+        load_method(method).settings.parse(settings or {})  # A slip should not have to wait for a large log.
+    dataset, has_sessions = _read(events, items, users, reading, on_read)
+    chosen = load_method(method or ("srgnn" if has_sessions else "pnw"))
+    return Run.plan(dataset, chosen, chosen.settings.parse(settings or {}))
+
+
+def evaluate(
+    test: Data,
+    *,
+    store: str | Path = DEFAULT_STORE,
+    model: str = DEFAULT_MODEL,
+    version: str | None = None,
+    label: str | None = None,
+    count: int = DEFAULT_COUNT,
+    x: float | None = None,
+    scoring: Scoring | None = None,
+    pool: int | None = None,
+    exclude_seen: ExcludeSeen | None = None,
+    negatives: int | None = None,
+    known_items: Data = None,
+    report: str | Path | None = None,
+    **reading: Any,
+) -> dict[str, Any]:
+    """Every metric of a stored model on later events, as `backlist evaluate --json` prints them."""
+    from backlist_trainer.evaluation import holdout
+
+    check_writable(report)
+    bundle = Store(store).load(model, version, label)
+    log = read_dataset(test, options=read_options(reading))[0].log
+    split = (
+        "the training log itself, which flatters the model" if log.summary() == bundle.manifest.data else "a test log"
+    )
+    known = None if known_items is None else read_table(known_items, ITEMS, None, ReadOptions())[0].ids
+    protocol = holdout.Protocol(count, pool, scoring, x, exclude_seen, negatives)
+    evaluation = holdout.evaluate(bundle, holdout.cases_for(bundle, log), protocol, split, known)
+    if report:
+        from backlist_trainer.evaluation.report.page import write_report
+
+        write_report(Path(report), evaluation)
+    return evaluation.figures
+
+
+def compare(
+    events: Data,
+    *,
+    methods: list[str] | None = None,
+    task: Literal["sessions", "users"] | None = None,
+    split: Literal["time", "leave-one-out", "k-fold"] = "time",
+    folds: int = 5,
+    negatives: int | None = None,
+    count: int = DEFAULT_COUNT,
+    items: Data = None,
+    users: Data = None,
+    settings: Mapping[str, Any] | None = None,
+    progress: Progress = silent,
+    on_read: OnRead | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Trains every method that suits the data on one split, and ranks them with the baselines."""
+    from backlist_trainer.training import comparison
+    from backlist_trainer.evaluation.holdout import Protocol
+
+    compute, reading = _take_compute(options)
+    dataset, has_sessions = _read(events, items, users, reading, on_read)
+    task = task or ("sessions" if has_sessions and split != "leave-one-out" else "users")
+    splits = list(comparison.make_splits(dataset, task, split, folds))
+    return comparison.compare(splits, methods, settings or {}, Protocol(count, negatives=negatives), compute, progress)
+
+
+def export(
+    output: str | Path,
+    *,
+    store: str | Path = DEFAULT_STORE,
+    model: str = DEFAULT_MODEL,
+    sessions: Data = None,
+    **options: Any,
+) -> int:
+    """Writes a list for every trained user, or for each of `sessions`, and returns how many.
+
+    `options` may also be those of `recommend`, such as `count`, `mode` and `version`.
+    """
+    from backlist.client.requests import SimilarFields, recommend_request
+    from backlist_local.client import LocalClient
+    from backlist_trainer.batch import export as batch_export
+
+    check_writable(output)
+    if Path(output).suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"{output} must end in .parquet or .csv")
+    # `where` is a filter of items to `recommend`, but here it is the reader's.
+    fields = {name: options.pop(name) for name in SimilarFields.__annotations__.keys() & options.keys() - {"where"}}
+    request, reading = recommend_request(model, **fields), read_options({**options, "keep_session_ids": True})
+    loaded = LocalClient(store).models.resolve(model, request.version, request.label)[0]
+    bundle = loaded.ranker.bundle
+    log = None if sessions is None else read_dataset(sessions, options=reading)[0].log
+    subjects, keys = batch_export.trained_users(bundle) if log is None else batch_export.logged_sessions(bundle, log)
+    batch_export.write_lists(Path(output), loaded.ranker, loaded.encoder, request, subjects, keys)
+    return len(subjects)
+
+
+def _take_compute(options: dict[str, Any]) -> tuple["Compute", dict[str, Any]]:
+    """Also returns the other options."""
+    from backlist_trainer.training.compute import Compute
+
+    own = options.keys() & Compute.__annotations__
+    return Compute(**{name: options[name] for name in own}), {name: options[name] for name in options.keys() - own}
+
+
+def _read(
+    events: Data, items: Data, users: Data, reading: dict[str, Any], on_read: OnRead | None
+) -> tuple[Dataset, bool]:
+    """Also says whether the log names its sessions."""
+    dataset, readings = read_dataset(events, items, users, read_options(reading))
+    if on_read:
+        on_read(readings)
+    return dataset, readings["events"].has_sessions
+
+
+def read_options(given: dict[str, Any]) -> ReadOptions:
+    values = {name: value for name, value in given.items() if value is not None}
+    if isinstance(values.get("where"), str):
+        values["where"] = [values["where"]]
+    if isinstance(values.get("columns"), Mapping):
+        values["columns"] = ",".join(f"{role}={column}" for role, column in values["columns"].items())
+    try:
+        return ReadOptions.model_validate(values)
+    except ValidationError as error:
+        raise InputError(explain(error, "option", list(ReadOptions.model_fields))) from error
+
+
+def check_writable(path: str | Path | None) -> None:
+    if path and (Path(path).is_dir() or not Path(path).parent.is_dir()):
+        raise InputError(f"cannot write {path}: it must be a file in a folder that exists")

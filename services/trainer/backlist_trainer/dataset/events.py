@@ -1,0 +1,139 @@
+"""Data as the methods take it: an event log in arrays, and the optional item and user tables."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
+from backlist.bundle.manifest import DataSummary
+
+DAY = 86_400.0
+NONE = -1
+
+_CATEGORY = re.compile("genre|categor|class|department|shelf|topic|tag", re.IGNORECASE)
+_MAX_CATEGORIES = 256
+
+
+@dataclass(frozen=True)
+class EventLog:
+    """Items, users and sessions are numbered from 0, oldest first. A session's events stand together, in order."""
+
+    item_ids: list[str]
+    user_ids: list[str]
+    items: Array
+    users: Array  # NONE for an event without one.
+    sessions: Array  # Likewise.
+    baskets: Mask  # For each session: whether its order means nothing.
+    times: Array | None = None  # Seconds since 1970.
+    ratings: Floats | None = None  # NaN for an event without one.
+    strengths: Floats | None = None  # 1 for a view, more for a purchase or for many plays.
+    session_ids: list[str | None] | None = None  # Only if asked for. None for a session that was cut by time.
+    has_orders: bool = False  # Whether its sessions come from a column of orders.
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def is_of_baskets(self) -> bool:
+        """Whether its sessions are mostly purchases made together, in which no item is wanted a second time."""
+        sizes = np.bincount(self.sessions[self.sessions != NONE], minlength=len(self.baskets))
+        return self.has_orders or bool(2 * sizes[self.baskets].sum() > sizes[sizes > 1].sum())
+
+    def take(self, events: Array) -> "EventLog":
+        """Some of the events. Items, users and sessions keep their numbers."""
+        return replace(self, **{name: column[events] for name, column in self._columns().items()})
+
+    def session_rows(self) -> tuple[Ragged, Ints]:
+        """The items of each session that is present, and those sessions' numbers."""
+        present = self.sessions != NONE
+        sessions = self.sessions[present]
+        starts = np.flatnonzero(np.diff(sessions, prepend=NONE))
+        return Ragged(self.items[present].astype(np.int64), np.append(starts, len(sessions))), sessions[starts]
+
+    def user_rows(self) -> Ragged:
+        """The positions of each user's events, oldest first."""
+        events = np.flatnonzero(self.users != NONE)
+        if self.times is not None:
+            events = events[np.argsort(self.times[events], kind="stable")]
+        order = group_order(self.users[events], len(self.user_ids))
+        return Ragged(events[order], offsets_of(np.bincount(self.users[events], minlength=len(self.user_ids))))
+
+    def item_counts(self) -> Ints:
+        return np.bincount(self.items, minlength=len(self.item_ids))
+
+    def summary(self) -> DataSummary:
+        digest = hashlib.sha256("\n".join([*self.item_ids, *self.user_ids]).encode())
+        for column in self._columns().values():
+            digest.update(np.ascontiguousarray(column).data)
+        return DataSummary(
+            fingerprint=digest.hexdigest(),
+            events=len(self),
+            items=len(self.item_ids),
+            users=len(self.user_ids),
+            sessions=len(self.baskets),
+        )
+
+    def _columns(self) -> dict[str, Any]:
+        names = ("items", "users", "sessions", "times", "ratings", "strengths")
+        return {name: column for name in names if (column := getattr(self, name)) is not None}
+
+
+@dataclass(frozen=True)
+class Table:
+    """An item file or a user file."""
+
+    ids: list[str]
+    names: list[str | None] | None = None
+    attributes: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # Name, value, rows.
+
+    def aligned(self, ids: list[str]) -> "Table":
+        """A row for each of these ids, blank for those that the file lacks."""
+        wanted = dict(zip(ids, range(len(ids)), strict=True))
+        new_rows = [wanted.get(own, NONE) for own in self.ids]
+        names = None if self.names is None else list(map(dict(zip(self.ids, self.names, strict=True)).get, ids))
+        attributes = {
+            name: {
+                value: kept
+                for value, rows in values.items()
+                if (kept := sorted(new_rows[row] for row in rows if new_rows[row] != NONE))
+            }
+            for name, values in self.attributes.items()
+        }
+        return Table(ids, names, attributes)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    log: EventLog
+    items: Table | None = None  # If given, it is the live catalogue.
+    users: Table | None = None
+    item_names: dict[str, str] = field(default_factory=dict)  # As the log itself has them.
+    dislikes: list[tuple[str, str]] = field(default_factory=list)  # User and item ids, from events of that type.
+
+
+def category_matrix(attributes: dict[str, dict[str, list[int]]], rows: int) -> Floats:
+    """A column of 0 and 1 for each genre or category. It has none if no attribute is of that kind."""
+    kinds = [name for name, values in attributes.items() if _CATEGORY.search(name) and len(values) <= _MAX_CATEGORIES]
+    columns = [members for name in kinds for members in attributes[name].values()]
+    matrix = np.zeros((rows, len(columns)), np.float32)
+    for column, members in enumerate(columns):
+        matrix[members, column] = 1
+    return matrix
+
+
+@kernel
+def group_order(groups: Array, count: int) -> Ints:
+    """A stable argsort of numbers below `count`, in linear time."""
+    ends = np.zeros(count + 1, np.int64)
+    for group in groups:
+        ends[group + 1] += 1
+    for group in range(count):
+        ends[group + 1] += ends[group]
+    order = np.empty(len(groups), np.int64)
+    for position in range(len(groups)):
+        order[ends[groups[position]]] = position
+        ends[groups[position]] += 1
+    return order

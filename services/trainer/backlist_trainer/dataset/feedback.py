@@ -1,0 +1,42 @@
+"""Dislikes: items that a user has turned down, by an event of that type or by a rating."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from backlist.core.arrays import Mask, Ragged
+from backlist.bundle import rows_by_id
+from backlist.core.histories import distinct_with_ratings
+from backlist_trainer.dataset.events import EventLog
+
+
+def dislike_threshold(log: EventLog) -> float:
+    """A rating under this is a dislike: a negative one, or 0 on a scale of 0 and 1. A single star is none."""
+    given = set() if log.ratings is None else set(np.unique(log.ratings[~np.isnan(log.ratings)]).tolist())
+    return 0.5 if given == {0, 1} else 0.0
+
+
+def rated_below(log: EventLog, threshold: float) -> Mask:
+    return np.zeros(len(log), bool) if log.ratings is None else log.ratings < threshold
+
+
+def with_dislikers(log: EventLog, dislikes: list[tuple[str, str]]) -> EventLog:
+    """The log, with a number for each user who has done nothing but dislike."""
+    new = {user for user, _ in dislikes}.difference(log.user_ids) if dislikes else set()
+    return replace(log, user_ids=[*log.user_ids, *sorted(new)]) if new else log
+
+
+def disliked_items(log: EventLog, dislikes: list[tuple[str, str]], threshold: float) -> Ragged:
+    """For each user of the log, the items of `dislikes` and those whose latest rating is under the threshold."""
+    disliked = Ragged.empty(len(log.user_ids))
+    if dislikes:
+        users, items = rows_by_id(log.user_ids), rows_by_id(log.item_ids)
+        pairs = np.array([(users[user], items[item]) for user, item in dislikes if item in items], np.int64)
+        owners, own = pairs.reshape(-1, 2).T
+        disliked = Ragged.grouped(owners, own, len(users))
+    if log.ratings is not None and rated_below(log, threshold).any():
+        events = log.user_rows()
+        histories = Ragged(log.items[events.values].astype(np.int64), events.offsets)
+        histories, ratings = distinct_with_ratings(histories, log.ratings[events.values])
+        disliked = disliked.beside(histories.where(ratings < threshold))
+    return disliked

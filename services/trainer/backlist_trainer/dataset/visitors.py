@@ -1,0 +1,58 @@
+"""Keeps any one visitor, such as a crawler or a monitoring probe, from deciding what a model learns."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from backlist.core.arrays import Array, Ints, Mask, later_repeats, offsets_of
+from backlist_trainer.dataset.events import NONE, EventLog, group_order
+
+# An outlier has this many times the events of an ordinary heavy visitor, and is a visible part of the log.
+_OUTLIER_FACTOR, _OUTLIER_EVENTS, _OUTLIER_SHARE = 20, 200, 0.001
+_FEWEST_KEPT = 20
+# An outlier with such an id is all of a shop's guests, whose sessions are real.
+_GUEST_IDS = {"0", "-1", "guest", "anonymous", "unknown"}
+
+
+def visitors_of(log: EventLog) -> Array:
+    """A number for each event's visitor: its user, or without one its session."""
+    return np.where(log.users != NONE, log.users, len(log.user_ids) + log.sessions)
+
+
+def ordinary_size(sizes: Ints) -> int:
+    """The 95th percentile of the sizes above 0, rounded down so that the largest never sets it."""
+    return int(np.quantile(sizes[sizes > 0], 0.95, method="lower")) if sizes.any() else 0
+
+
+def later_by_visitor(log: EventLog) -> Array:
+    """For each event, how often its visitor comes back to the same item later."""
+    visitors = visitors_of(log)
+    order = group_order(visitors, int(visitors.max()) + 1)
+    repeats = np.empty(len(log), np.int32)
+    repeats[order] = later_repeats(log.items[order], offsets_of(np.bincount(visitors)))
+    return repeats
+
+
+def without_outliers(log: EventLog) -> tuple[EventLog, EventLog]:
+    """The log with each outlying user or session cut to its latest events, and the events that were cut."""
+    guests = [user for user in _outliers(log.users)[0].tolist() if log.user_ids[user].lower() in _GUEST_IDS]
+    if guests and len(log.baskets):
+        log = replace(log, users=np.where(np.isin(log.users, guests), NONE, log.users))
+    excess = _excess(log.users) | _excess(log.sessions)
+    return (log.take(~excess) if excess.any() else log), log.take(excess)
+
+
+def _outliers(owners: Array) -> tuple[Ints, int]:
+    """The users or sessions that have far too many events, and how many an ordinary heavy one has."""
+    sizes = np.bincount(owners[owners != NONE])
+    ordinary = ordinary_size(sizes)
+    limit = max(_OUTLIER_FACTOR * ordinary, _OUTLIER_EVENTS, _OUTLIER_SHARE * len(owners))
+    return np.flatnonzero(sizes > limit), ordinary
+
+
+def _excess(owners: Array) -> Mask:
+    outliers, ordinary = _outliers(owners)
+    excess = np.zeros(len(owners), bool)
+    for outlier in outliers:
+        excess[np.flatnonzero(owners == outlier)[: -max(ordinary, _FEWEST_KEPT)]] = True
+    return excess

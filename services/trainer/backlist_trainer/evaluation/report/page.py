@@ -1,0 +1,113 @@
+"""Writes one self-contained page. The template escapes everything but the charts, which hold none of a user's text."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from backlist.core.arrays import Mask
+from backlist.bundle.manifest import SCORINGS
+from backlist_trainer.evaluation.holdout import Evaluation
+from backlist_trainer.evaluation.metrics import Listed
+from backlist_trainer.evaluation.naming import hit_rate_name
+from backlist_trainer.evaluation.summary import RELEVANCE_ONLY, dial_positions, named_lists
+from backlist_trainer.evaluation.predictions import Predictions
+from backlist_trainer.evaluation.report import charts
+
+_EXAMPLES, _EXAMPLE_ITEMS, _EXAMPLE_HISTORY = 3, 10, 6
+
+# By the three levels of novelty: life, system and list.
+_NOVELTY_METRICS = {
+    "unheard_share": "Life: not known from elsewhere",
+    "min_max_novelty": "System: min-max novelty",
+    "unseen_share": "System: outside the history",
+    "history_distance": "System: distance from the history",
+    "log_popularity": "System: log2 popularity",
+    "self_information": "System: self-information, bits",
+    "unpopularity": "System: 1 - popularity / users",
+    "popularity_gap": "System: gap to the history's log popularity",
+    "redundancy": "List: redundancy",
+    "intra_list_distance": "List: intra-list distance",
+    "discounted_novelty": "System and list: rank-discounted novelty",
+    "gini": "Catalogue: Gini",
+    "mean_popularity": "Catalogue: mean popularity",
+    "sacrifice_ratio": "Sacrifice ratio",
+}
+
+
+def frontier_chart(evaluation: Evaluation) -> Figure:
+    count = evaluation.figures["count"]
+    mode_xs: dict[str, dict[str, float]] = {
+        scoring: dial_positions(evaluation.predictions, scoring, count) for scoring in SCORINGS
+    }
+    return charts.frontier(evaluation.figures["sweep"], mode_xs, hit_rate_name(evaluation.figures))
+
+
+def write_report(path: Path, evaluation: Evaluation) -> None:
+    figures, predictions = evaluation.figures, evaluation.predictions
+    xs = {name: result["x"] for name, result in figures["results"].items() if "x" in result}
+    lists = named_lists(predictions, figures["scoring"], figures["count"], xs, baselines="popularity" in figures["results"])
+    clicks = predictions.metrics.clicks[: predictions.bundle.manifest.live_items]
+    shown = {_title(name): predictions.metrics.exposure(lists[name]) for name in (RELEVANCE_ONLY, "balanced", "novel")}
+    drawn = {
+        "frontier": frontier_chart(evaluation),
+        "by_x": charts.by_x(figures["sweep"], hit_rate_name(figures)),
+        "exposure": charts.exposure({"Training events": clicks, **shown}, clicks),
+        "learning": charts.learning_curve(predictions.bundle.manifest.metrics["curve"]),
+    }
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
+    environment.filters |= {"percent": "{:.2%}".format, "named": _title}
+    page = environment.get_template("page.html").render(
+        **figures,
+        hit_rate_name=hit_rate_name(figures),
+        charts={name: Markup(charts.svg(figure)) for name, figure in drawn.items()},
+        slices=_slices(predictions, lists),
+        examples=_examples(predictions, {name: lists[name] for name in (RELEVANCE_ONLY, "balanced", "novel")}),
+        novelty_metrics=_NOVELTY_METRICS,
+    )
+    path.write_text(page, "utf-8")
+
+
+def _title(name: str) -> str:
+    return {RELEVANCE_ONLY: "Relevance only", "popularity": "Bestsellers", "item-knn": "Item-kNN"}.get(
+        name, name.upper()
+    )
+
+
+def _slices(predictions: Predictions, lists: dict[str, Listed]) -> list[dict[str, Any]]:
+    metrics = predictions.judge
+    lengths = predictions.histories.lengths[metrics.target_cases]
+    middle = int(np.median(lengths))
+    masks: dict[str, Mask] = {
+        "Head items": ~metrics.tail_targets,
+        "Tail items": metrics.tail_targets,
+        f"Short histories (up to {middle})": lengths <= middle,
+        "Long histories": lengths > middle,
+    }
+    hits = [metrics.hits(own) for own in lists.values()]
+    return [
+        {"name": name, "targets": int(mask.sum()), "hit_rates": [own[mask].mean() for own in hits]}
+        for name, mask in masks.items()
+        if mask.any()
+    ]
+
+
+def _examples(predictions: Predictions, lists: dict[str, Listed]) -> list[dict[str, Any]]:
+    bundle = predictions.bundle
+
+    def named(items: Any) -> list[tuple[str, bool]]:
+        return [(bundle.item_name(bundle.item_ids[item]), bool(bundle.tail[item])) for item in items]
+
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(predictions.histories.lengths))[:_EXAMPLES]
+    return [
+        {
+            "history": named(predictions.histories[row][-_EXAMPLE_HISTORY:]),
+            "lists": {
+                name: named(own.items[row, : min(own.sizes[row], _EXAMPLE_ITEMS)]) for name, own in lists.items()
+            },
+        }
+        for row in rows
+    ]

@@ -1,0 +1,91 @@
+"""What a method gives the trainer, and what it gets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+import torch
+
+from backlist.core.arrays import Array, Floats, Mask
+from backlist_trainer.dataset.events import EventLog, Table
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.fitting.settings import Settings
+from backlist_trainer.dataset.splits import Audience
+
+OwnSettings = TypeVar("OwnSettings", bound=Settings)
+
+# Tensors, numbers and nested dicts of them.
+State = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Task:
+    """The events to fit. On several workers each has a shard, in which everything keeps its number."""
+
+    log: EventLog
+    held_out: Mask
+    items: Table | None = None  # Row for row with the log's items.
+    users: Table | None = None
+    tuned: State = field(default_factory=dict)  # For the catch-up, in which nothing is held out.
+
+    def shard(self, audience: Audience, rank: int, size: int) -> "Task":
+        owners = self.log.sessions if audience == "sessions" else self.log.users
+        events = np.flatnonzero(owners % size == rank)
+        return replace(self, log=self.log.take(events), held_out=self.held_out[events])
+
+
+@dataclass(frozen=True)
+class Network:
+    """A module to export. Each input's axes may have any length, but for the last of two or more."""
+
+    module: torch.nn.Module
+    inputs: dict[str, torch.Tensor]
+    outputs: list[str]
+
+
+@dataclass(frozen=True)
+class ModelArtifacts:
+    """A fitted model, ready to be bundled."""
+
+    item_vectors: Floats
+    similarity_weights: Floats  # How much each number of a vector counts in the cosine of two items.
+    encoder: str
+    encoder_options: dict[str, Any]
+    arrays: dict[str, Array] = field(default_factory=dict)  # Those named item_* or user_* have a row for each.
+    tables: dict[str, Any] = field(default_factory=dict)
+    networks: dict[str, Network] = field(default_factory=dict)  # By file name.
+    notes: dict[str, float] = field(default_factory=dict)  # Figures of the fit, for the manifest.
+    state_width: int = 0
+    rescore_depth: int = 0
+    scores_are_logits: bool = True
+
+
+class Learner(Protocol):
+    """One worker's part in fitting a model. Every worker makes the same calls in the same order."""
+
+    tuned: State  # What validation has chosen so far. It starts as a copy of the task's.
+    epochs: int  # At most.
+    patience: int  # How many epochs without a better validation score end the fit.
+
+    def train_epoch(self, epoch: int, report: Callable[[float], None]) -> float:
+        """Returns the loss. `report` takes the share of the epoch that is done."""
+
+    def validate(self) -> float:
+        """Higher is better."""
+
+    def state(self) -> State:
+        """Everything that the next epoch depends on. The caller copies it."""
+
+    def restore(self, state: State) -> None: ...
+
+    def artifacts(self) -> ModelArtifacts: ...
+
+
+@dataclass(frozen=True)
+class Method(Generic[OwnSettings]):
+    name: str
+    audience: Audience
+    settings: type[OwnSettings]
+    learner: Callable[[Task, OwnSettings, Worker], Learner]
+    models_ratings: bool = False  # If not, it takes every event for interest, and is not shown the dislikes.

@@ -1,0 +1,80 @@
+"""The settings that every method has. Each method's own class adds to these."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, ValidationError
+
+from backlist.errors import InputError
+from backlist.limits import MAX_POOL
+from backlist.bundle.manifest import ExcludeSeen, Mode, Record, Scoring
+
+
+class Budget(Record):
+    """A mode may lose the smaller of these two."""
+
+    points: float = Field(ge=0, le=100)  # Of hit rate.
+    percent: float = Field(ge=0, le=100)  # Of the hits.
+
+    def allowed_loss(self, hit_rate: float) -> float:
+        return min(self.points, self.percent * hit_rate) / 100
+
+
+DEFAULT_BUDGETS: dict[Mode, Budget] = {
+    "accurate": Budget(points=0.1, percent=0.2),
+    "balanced": Budget(points=1, percent=2),
+    "novel": Budget(points=5, percent=10),
+}
+
+
+class Settings(Record):
+    # What `variant=published` changes, unless the user sets it too.
+    PUBLISHED: ClassVar[dict[str, Any]] = {}
+    # For each variant, the values that `backlist tune` tries.
+    SEARCH: ClassVar[dict[str, dict[str, list[Any]]]] = {}
+
+    variant: Literal["default", "published"] = "default"
+    seed: int = Field(0, ge=0, lt=2**32)
+    holdout: float = Field(0.1, gt=0, le=0.5)
+    min_item_events: int = Field(1, ge=1)
+    retire_after_days: float | None = Field(None, gt=0)
+    catch_up: bool = True
+
+    scoring: Scoring = "long_tail"
+    pool: int = Field(30, ge=1, le=MAX_POOL)
+    exclude_seen: ExcludeSeen = "all"
+    budgets: dict[Mode, Budget] = DEFAULT_BUDGETS
+    personalized_width: float = Field(1.5, gt=0)
+    personalized_power: float = Field(3.0, ge=0)
+    index_recall: float = Field(0.995, gt=0, le=1)
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        """From what the user set, nested or with dotted keys."""
+        values: dict[str, Any] = {"budgets": {mode: budget.model_dump() for mode, budget in DEFAULT_BUDGETS.items()}}
+        if given.get("variant") == "published":
+            values |= cls.PUBLISHED
+        for key, value in given.items():
+            _assign(values, str(key).split("."), value)
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(explain(error, "setting", list(cls.model_fields))) from error
+
+
+def explain(error: ValidationError, noun: str, known: list[str]) -> str:
+    problem = error.errors()[0]
+    name = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        return f"there is no {noun} {name!r}; there are: {', '.join(sorted(known))}"
+    return f"the {noun} {name} cannot be {problem['input']!r}: {problem['msg'].lower()}"
+
+
+def _assign(values: dict[str, Any], path: list[str], value: Any) -> None:
+    key, *rest = path
+    if rest or isinstance(value, dict):
+        inner = values[key] = values[key] if isinstance(values.get(key), dict) else {}
+        for inner_path, inner_value in [(rest, value)] if rest else [([name], one) for name, one in value.items()]:
+            _assign(inner, inner_path, inner_value)
+    else:
+        values[key] = value

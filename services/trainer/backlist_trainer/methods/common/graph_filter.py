@@ -1,0 +1,99 @@
+"""Which items a user is likely to come across. A rating model says only how much they would like one."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from backlist.core.arrays import Array, Floats, Ragged
+from backlist.core.histories import history_weights
+from backlist_trainer.fitting.method import State
+from backlist_trainer.methods.common.interactions import Interactions
+from backlist_trainer.methods.common.validation import HeldOutUsers
+from backlist_trainer.methods.common.ratings import as_floats
+from backlist_trainer.methods.common.sparse import Sparse
+
+_TUNING_USERS = 1000
+# Even lengths combine badly with the methods' own parts, so they must win by this factor.
+_EVEN_MARGIN = 1.25
+
+
+class _Filter(NamedTuple):
+    recency: float = 0.0  # The share of a history's weight that goes to its latest items.
+    # Whether an item's length follows its reach alone. Where a catalogue has far more niches than the spectrum has
+    # directions, the few items that those happen to favour would otherwise fill every list.
+    even: bool = False
+    cutoff: float = 0.2  # Directions fade out from this place in the spectrum on, as a share of its length.
+
+
+_CHOICES: dict[str, tuple[Any, ...]] = {"even": (False, True), "recency": (0.0, 0.2, 0.4), "cutoff": (0.05, 0.2, 0.6)}
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """A user's vector is a weighted mean of their items' vectors, which `arrays` scale by item and by dimension."""
+
+    item_vectors: Floats
+    arrays: dict[str, Array]
+    recency: float
+    usual_score: float  # Of a user's own items.
+
+
+class _Spectrum:
+    def __init__(self, data: Interactions, rank: int) -> None:
+        self._data = data
+        self._basis, self._squares = data.spectrum(rank)
+
+    def queries(self, histories: Ragged, recency: float) -> Tensor:
+        data = self._data
+        weights = data.worker.tensor(history_weights(histories.offsets, recency))
+        scales = data.item_scales[data.worker.tensor(histories.values), 0]
+        return Sparse(histories, data.item_count, data.worker).times(self._basis, weights * scales)
+
+    def scales(self, chosen: _Filter) -> tuple[Tensor, Tensor]:
+        """Of the items and of the dimensions."""
+        squares, roots = self._squares, 1 / self._data.item_scales[:, 0]
+        passed = squares**2 / (squares**2 + squares[int(chosen.cutoff * int(squares.count_nonzero()))] ** 2)
+        if not chosen.even:
+            return roots, passed
+        lengths = (self._basis.square() @ passed).sqrt().clamp_min(1e-12)
+        return roots.sqrt() / lengths * (roots * lengths).mean() / roots.sqrt().mean(), passed
+
+    def vectors(self, by_item: Tensor, by_dimension: Tensor) -> Tensor:
+        return (self._basis * by_item.unsqueeze(1)).mul_(by_dimension)
+
+
+def fit_exposure(data: Interactions, rank: int, hide_seen: bool, tuned: State, weights: Array) -> Exposure:
+    """A low-pass filter on the graph of users and items, whose scores for each item are times its weight."""
+    spectrum = _Spectrum(data, rank)
+    if "exposure" not in tuned:
+        tuned["exposure"] = tuple(_best_filter(spectrum, data, hide_seen))
+    chosen = _Filter(*tuned["exposure"])
+    by_item, by_dimension = spectrum.scales(chosen)
+    by_item = by_item * data.worker.tensor(weights.astype(np.float32))
+    arrays = {
+        "item_history_scales": as_floats(data.item_scales[:, 0] / by_item),
+        "history_scales": as_floats(torch.where(by_dimension > 0, 1 / by_dimension, 0)),
+    }
+    vectors = spectrum.vectors(by_item, by_dimension)
+    own_scores = float((spectrum.queries(data.items, 0.0) * data.matrix.times(vectors)).double().sum())
+    return Exposure(as_floats(vectors), arrays, chosen.recency, data.worker.mean(own_scores, len(data.items.values)))
+
+
+def _best_filter(spectrum: _Spectrum, data: Interactions, hide_seen: bool) -> _Filter:
+    """On validation data, one choice after another."""
+    users, best = HeldOutUsers(data, hide_seen, _TUNING_USERS), _Filter()
+
+    @cache
+    def gain(one: _Filter) -> float:
+        queries, vectors = spectrum.queries(users.histories, one.recency), spectrum.vectors(*spectrum.scales(one))
+        return users.gain(queries, vectors) / (_EVEN_MARGIN if one.even else 1)
+
+    for name, values in _CHOICES.items():
+        # Without times, the order of a history means nothing.
+        if name != "recency" or data.times is not None:
+            best = max((best._replace(**{name: value}) for value in values), key=gain)
+    return best

@@ -1,0 +1,109 @@
+"""Finds each mode's x: the most novel that, allowing for chance, stays within the mode's budget."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from backlist.core.arrays import Array, Ints
+from backlist.core.queries import Source
+from backlist.bundle import Bundle
+from backlist.core.histories import Histories
+from backlist.bundle.manifest import EXCLUDE_SEEN, MODES, SCORINGS, OperatingPoint, ExcludeSeen, Mode, ModeXs, Scoring
+from backlist_trainer.evaluation.metrics import MISSED
+from backlist_trainer.evaluation.statistics import Z_95, standard_errors
+from backlist_trainer.evaluation.predictions import Predictions
+from backlist_trainer.fitting.settings import Budget
+from backlist_trainer.dataset.splits import Cases
+
+XS = np.round(np.linspace(1, -1, 201), 2)
+
+_COUNTS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 150)
+_REPORTED_COUNTS = (5, 10, 20)
+# Requests that depart from the model's defaults are calibrated for these pools, on fewer cases and fewer xs.
+_OTHER_POOLS, _OTHER_CASES, _OTHER_XS = (75, 200), 10_000, XS[::5]
+# At one x, a model that has caught up loses more hits than validation says: 11 to 18% more, on a split
+# within Diginetica's training data.
+_CATCH_UP_RESERVE = 0.15
+
+
+def validation_predictions(bundle: Bundle, cases: Cases, pool: int, exclude_seen: ExcludeSeen) -> Predictions:
+    """A user's return to an item that the list must hide is no miss of the model's, and is left out."""
+    if exclude_seen == "all" and "user_ids" in bundle.tables:
+        cases = cases.with_targets(~cases.targets.found_in(Histories(bundle).seen(cases.subjects)[0]))
+    return Predictions.run(bundle, cases, pool, exclude_seen)
+
+
+def calibrate(usual: Predictions, cases: Cases, budgets: dict[Mode, Budget], catches_up: bool) -> ModeXs:
+    """Each mode's x for the model's defaults, which `usual` has, and for what else a request may ask."""
+    spent = 1 - _CATCH_UP_RESERVE * catches_up
+    mode_xs: ModeXs = {scoring: {exclude_seen: {} for exclude_seen in EXCLUDE_SEEN} for scoring in SCORINGS}
+    for (predictions, xs), scoring in product(_trials(usual, cases), SCORINGS):
+        found, ranks = predictions.ranks(predictions.terms(scoring), xs)
+        groups, group_sizes = predictions.metrics.target_groups[found], np.bincount(predictions.metrics.target_groups)
+        for count in (count for count in _COUNTS if count < predictions.pool):
+            hit_rate, losses = loss_bounds(ranks < count, groups, group_sizes)
+            mode_xs[scoring][predictions.exclude_seen].setdefault(count, {})[predictions.pool] = {
+                mode: furthest_x(losses, spent * budgets[mode].allowed_loss(hit_rate), xs) for mode in MODES
+            }
+    return mode_xs
+
+
+def _trials(usual: Predictions, cases: Cases) -> Iterator[tuple[Predictions, Array]]:
+    """One for each pool and `exclude_seen`, with the xs to try."""
+    yield usual, XS
+    sample, pools = cases.sample(_OTHER_CASES), sorted({usual.pool, *_OTHER_POOLS})
+    for exclude_seen in EXCLUDE_SEEN:
+        widest = validation_predictions(usual.bundle, sample, pools[-1], exclude_seen)
+        for pool in pools:
+            if (exclude_seen, pool) != (usual.exclude_seen, usual.pool):
+                yield widest.narrowed(pool), _OTHER_XS
+
+
+def operating_points(usual: Predictions, mode_xs: ModeXs) -> dict[Scoring, dict[int, dict[Mode, OperatingPoint]]]:
+    """What each mode gave on validation data, at the model's defaults."""
+    stops: dict[Scoring, dict[int, dict[Mode, OperatingPoint]]] = {}
+    for scoring in SCORINGS:
+        terms, by_count = usual.terms(scoring), mode_xs[scoring][usual.exclude_seen]
+        stops[scoring] = {
+            count: {
+                mode: OperatingPoint(x=x, **usual.metrics.headline(usual.lists(terms, count, x)))
+                for mode, x in by_count[count][usual.pool].items()
+            }
+            for count in _REPORTED_COUNTS
+        }
+    return stops
+
+
+def loss_bounds(hits: Array, groups: Ints, group_sizes: Ints) -> tuple[float, Array]:
+    """The hit rate at the first x, and an upper bound on what each x loses of it. `groups` is sorted."""
+    total = group_sizes.sum()
+    lost = hits[:, :1].astype(np.int8) - hits
+    changed = lost.any(1)
+    present, starts = np.unique(groups[changed], return_index=True)
+    by_group = np.add.reduceat(lost[changed], starts, dtype=np.int32) if len(starts) else lost[:0]
+    errors = standard_errors(by_group, group_sizes[present], group_sizes)
+    # Seeing no change in a few cases proves little, so the error is at least that of one case.
+    return hits[:, 0].sum() / total, by_group.sum(0) / total + Z_95 * np.hypot(errors, 1 / total)
+
+
+def furthest_x(losses: Array, budget: float, xs: Array = XS) -> float:
+    """The last x within the budget. A dip beyond a clear breach is luck, so the search ends at twice the budget."""
+    breaches = np.flatnonzero(losses > 2 * budget)
+    within = np.flatnonzero(losses[: breaches[0] if len(breaches) else None] <= budget)
+    return float(xs[within[-1]]) if len(within) else 1.0
+
+
+def fit_temperature(predictions: Predictions) -> float:
+    """The one under which the pools' softmax gives the targets in them the highest likelihood."""
+    usable = (predictions.target_places != MISSED) & (predictions.sources[predictions.metrics.target_cases] != Source.FALLBACK)
+    cases, places = predictions.metrics.target_cases[usable][:20_000], predictions.target_places[usable][:20_000]
+    filled = np.arange(predictions.pools.logits.shape[1]) < predictions.pools.sizes[cases, np.newaxis]
+    gaps = np.where(filled, predictions.pools.logits[cases] - predictions.pools.logits[cases, :1], 0)
+    if not len(cases) or not (spread := -gaps.min(1).mean()):
+        return 1.0
+    # From a pool that spans a factor of e^0.5 to one that spans e^10.
+    temperatures = spread / np.geomspace(0.5, 10, 40)
+    chosen = gaps[np.arange(len(cases)), places].mean()
+    likelihoods = [chosen / one - np.log((np.exp(gaps / one) * filled).sum(1)).mean() for one in temperatures]
+    return float(temperatures[np.argmax(likelihoods)])

@@ -1,0 +1,1 @@
+"""Whole runs: one model trained and released, or several compared or tuned."""

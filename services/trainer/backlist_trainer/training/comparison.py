@@ -1,0 +1,157 @@
+"""Trains methods on one split of a log and tests them on the same cases."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from statistics import fmean
+from time import perf_counter
+from typing import Any, Literal
+
+import numpy as np
+
+from backlist.core.arrays import Mask, Ragged
+from backlist.core.queries import UNKNOWN, Subjects, last_of
+from backlist.bundle import Bundle, rows_in
+from backlist.errors import InputError
+from backlist_trainer.training.compute import Compute
+from backlist_trainer.evaluation.holdout import Evaluation, Protocol, cases_for, evaluate
+from backlist_trainer.evaluation.summary import RELEVANCE_ONLY, Figures
+from backlist_trainer.dataset.events import NONE, Dataset, EventLog
+from backlist_trainer.methods.registry import PACKAGES, load_method
+from backlist_trainer.fitting.progress import Progress, silent
+from backlist_trainer.dataset.splits import Audience, Cases, describe_split, hold_out, latest_of_each_user
+from backlist_trainer.fitting.suitability import objection
+from backlist_trainer.training.run import Run
+from backlist_trainer.dataset.visitors import without_outliers
+
+SplitKind = Literal["time", "leave-one-out", "k-fold"]
+
+TEST_SHARE = {"sessions": 0.1, "users": 0.2}
+_MOST_CASES = 50_000
+
+
+@dataclass(frozen=True)
+class Split:
+    """`task` says what is predicted: a session's next click, or a user's other items."""
+
+    dataset: Dataset
+    test: Mask
+    task: Audience
+    description: str
+
+    def plan(self, method: str, settings: Mapping[str, Any]) -> Run:
+        chosen = load_method(method)
+        alike = {"exclude_seen": "last" if self.task == "sessions" and not self.dataset.log.is_of_baskets else "all"}
+        training = replace(self.dataset, log=self.dataset.log.take(~self.test))
+        return Run.plan(training, chosen, chosen.settings.parse({**alike, **settings}))
+
+    def train(
+        self, method: str, settings: Mapping[str, Any], compute: Compute | None = None, progress: Progress = silent
+    ) -> Bundle:
+        run = self.plan(method, settings)
+        return run.finish(run.fit(compute or Compute(), progress), progress).bundle
+
+    def cases(self, bundle: Bundle) -> Cases:
+        log = self.dataset.log
+        cases = cases_for(bundle, log.take(self.test), self.task)
+        if self.task == "users" and "user_ids" not in bundle.tables:
+            # A session model knows no users, so each one's past is its session.
+            past, tested = log.take(~self.test), without_outliers(log.take(self.test))[0]
+            users = np.unique(tested.users[tested.users != NONE])
+            events = past.user_rows().take(users)
+            items = Ragged(rows_in(log.item_ids, bundle.item_rows)[past.items[events.values]], events.offsets)
+            cases.subjects = Subjects(items.where(items.values != UNKNOWN), last_of(items), cases.subjects.users)
+        return cases.sample(_MOST_CASES)
+
+    def evaluate(self, bundle: Bundle, protocol: Protocol | None = None) -> Evaluation:
+        return evaluate(bundle, self.cases(bundle), protocol or Protocol(), self.description, with_sweep=False)
+
+
+def make_splits(dataset: Dataset, task: Audience, kind: SplitKind = "time", folds: int = 5) -> Iterator[Split]:
+    log, random = dataset.log, np.random.default_rng(0)
+    if problem := objection(log, "srgnn" if task == "sessions" else "pnw"):
+        raise InputError(problem)
+    if kind == "time":
+        yield Split(dataset, hold_out(log, task, TEST_SHARE[task], 0), task, describe_split(log, task))
+    elif kind == "leave-one-out":
+        if task == "sessions":
+            raise InputError("leave-one-out holds out one event of each user: pass --task users")
+        which = "latest" if log.times is not None else "one random"
+        yield Split(
+            dataset,
+            latest_of_each_user(log, np.ones(len(log.user_ids), int), random),
+            task,
+            f"each user's {which} event left out",
+        )
+    else:
+        units = _fold_units(log, task)
+        fold_of = random.permutation(units.max() + 1)[units] % folds
+        yield from (Split(dataset, fold_of == fold, task, f"{folds} random folds") for fold in range(folds))
+
+
+def _fold_units(log: EventLog, task: Audience) -> Any:
+    """A session stays in one fold, and so do the repeats of a user's item."""
+    keys = log.sessions if task == "sessions" else log.users.astype(np.int64) * len(log.item_ids) + log.items
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def compare(
+    splits: list[Split],
+    methods: list[str] | None,
+    settings: Mapping[str, Any],
+    protocol: Protocol,
+    compute: Compute,
+    progress: Progress,
+) -> Figures:
+    """Every method that suits the data, and the baselines, from the highest hit rate down."""
+    log = splits[0].dataset.log
+    skipped = {
+        method: problem for method in methods or PACKAGES if load_method(method) and (problem := objection(log, method))
+    }
+    chosen = [method for method in methods or PACKAGES if method not in skipped]
+    if not chosen:
+        raise InputError("; ".join(skipped.values()))
+    # A setting goes to the methods that have it, and must be known to one.
+    own = {
+        method: {
+            key: value
+            for key, value in settings.items()
+            if key.partition(".")[0] in load_method(method).settings.model_fields
+        }
+        for method in chosen
+    }
+    for key in settings.keys() - {key for keys in own.values() for key in keys}:
+        raise InputError(f"none of {', '.join(chosen)} has the setting {key!r}")
+    rows: dict[str, list[dict[str, float]]] = {}
+    for split in splits:
+        all_results = []
+        for method in chosen:
+            start = perf_counter()
+            bundle = split.train(
+                method, own[method], compute, lambda stage, *rest, name=method: progress(f"{name}: {stage}", *rest)
+            )
+            seconds, figures = perf_counter() - start, split.evaluate(bundle, protocol).figures
+            all_results.append(results := figures["results"])
+            balanced = {f"balanced_{metric}": results["balanced"][metric] for metric in ("hit_rate", "tail_share")}
+            rows.setdefault(method, []).append(
+                {**results[RELEVANCE_ONLY], **balanced, **figures.get("ratings", {}), "seconds": seconds}
+            )
+        # Session models count neighbours by session, and user models by user. The stronger way is the bar.
+        for baseline in results.keys() & {"popularity", "item-knn"}:
+            rows.setdefault(baseline, []).append(
+                max((own[baseline] for own in all_results), key=itemgetter("hit_rate"))
+            )
+    means = [
+        {
+            "name": name,
+            **{metric: fmean(row[metric] for row in folds) for metric, value in folds[0].items() if value is not None},
+        }
+        for name, folds in rows.items()
+    ]
+    facts = {name: figures[name] for name in ("protocol", "count", "exclude_seen", "cases", "targets")}
+    return {
+        **facts,
+        "task": splits[0].task,
+        "ranking": sorted(means, key=lambda row: row["hit_rate"], reverse=True),
+        "skipped": skipped,
+    }

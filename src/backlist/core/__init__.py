@@ -1,0 +1,1 @@
+"""Arrays and formulas that training and serving share."""

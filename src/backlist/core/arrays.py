@@ -1,0 +1,139 @@
+"""Array types that every layer shares, and the decorator for compiled loops."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from pathlib import Path
+from typing import Any, Self, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_TOPK_CHECKSUM = zlib.crc32(Path(__file__).with_name("topk.py").read_bytes())
+
+
+def kernel(function: Function) -> Function:
+    """Compiles a loop over arrays. It may call only the kernels of its own file and those of `backlist.core.topk`."""
+    # numba's cache watches only the kernel's own file. The name is part of its key, so a change to topk.py counts too.
+    function.__qualname__ += f"_{_TOPK_CHECKSUM:x}"
+    # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
+    compiled = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
+    with suppress(RuntimeError):  # A read-only file system: compile at each start.
+        compiled.enable_caching()
+        # Likewise for a full disk, on which numba would raise as it saves the compiled code.
+        compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)
+    return cast(Function, compiled)
+
+
+def offsets_of(lengths: Array) -> Ints:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def spans(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+    """The positions of all ranges [start, stop) end to end, and where each range begins."""
+    lengths = stops - starts
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths), offsets
+
+
+@dataclass(slots=True)
+class Ragged:
+    """Rows of integers of unequal length. Row r is `values[offsets[r]:offsets[r + 1]]`."""
+
+    values: Ints
+    offsets: Ints
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[int]]) -> Self:
+        offsets = np.array([0, *accumulate(map(len, rows))], np.int64)
+        return cls(np.fromiter(chain.from_iterable(rows), np.int64), offsets)
+
+    @classmethod
+    def of_known(cls, values: Ints) -> "Ragged":
+        """A row for each value, which is empty where the value is negative."""
+        rows = cls(values, np.arange(len(values) + 1))
+        return rows if values.min(initial=0) >= 0 else rows.where(values >= 0)
+
+    @classmethod
+    def empty(cls, rows: int) -> Self:
+        return cls(np.empty(0, np.int64), np.zeros(rows + 1, np.int64))
+
+    @classmethod
+    def grouped(cls, row_of_value: Array, values: Array, rows: int) -> Self:
+        """Values keep their order within a row."""
+        ordered = values[np.argsort(row_of_value, kind="stable")].astype(np.int64, copy=False)
+        return cls(ordered, offsets_of(np.bincount(row_of_value, minlength=rows)))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> Ints:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    @property
+    def lengths(self) -> Ints:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def row_of_value(self) -> Ints:
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def positions(self, rows: Array) -> tuple[Ints, Ints]:
+        """Where these rows' values stand, and the offsets that they would have on their own."""
+        return spans(self.offsets[rows], self.offsets[rows + 1])
+
+    def take(self, rows: Array) -> "Ragged":
+        positions, offsets = self.positions(rows)
+        return Ragged(self.values[positions], offsets)
+
+    def beside(self, others: "Ragged") -> "Ragged":
+        """Each row, followed by the same row of `others`."""
+        if not len(others.values):
+            return self
+        ends = np.repeat(self.offsets[1:], others.lengths)
+        return Ragged(np.insert(self.values, ends, others.values), self.offsets + others.offsets)
+
+    def distinct(self) -> "Ragged":
+        """Without repeats. Of equal values in a row, the last stays."""
+        return self.where(last_of_equals(self.values, self.offsets))
+
+    def found_in(self, others: "Ragged") -> Mask:
+        """Flags each value that the same row of `others` has too."""
+        width = max(self.values.max(initial=0), others.values.max(initial=0)) + 2  # With room for -1.
+        return np.isin(self.row_of_value * width + self.values, others.row_of_value * width + others.values)
+
+    def where(self, keep: Mask) -> "Ragged":
+        """The same rows, with only the values to keep."""
+        return Ragged(self.values[keep], offsets_of(keep)[self.offsets])
+
+
+def last_of_equals(values: Ints, offsets: Ints) -> Mask:
+    """Flags each value that does not come again in its row."""
+    flags: Mask = later_repeats(values, offsets) == 0
+    return flags
+
+
+@kernel
+def later_repeats(values: Array, offsets: Ints) -> Array:
+    """How often each value comes again later in its row. Values are not negative."""
+    repeats = np.empty(len(values), np.int32)
+    counts = np.zeros(values.max() + 1 if len(values) else 0, np.int32)
+    for row in range(len(offsets) - 1):
+        for position in range(offsets[row + 1] - 1, offsets[row] - 1, -1):
+            repeats[position] = counts[values[position]]
+            counts[values[position]] += 1
+        for position in range(offsets[row], offsets[row + 1]):
+            counts[values[position]] = 0
+    return repeats

@@ -1,0 +1,124 @@
+"""Subjects' histories, and sums over them. Training and serving share this."""
+
+import numpy as np
+
+from backlist.core.arrays import Array, Floats, Ints, Ragged, kernel, last_of_equals, spans
+from backlist.core.queries import Subjects
+from backlist.bundle import Bundle
+
+# Fading goes by position, not by date: many users give all their ratings on one day.
+HALF_LIFE_ITEMS = 10
+
+
+class Histories:
+    """What subjects have chosen: a trained user's distinct items, oldest first, then their fresh events."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        arrays, self._dislikes_below = bundle.arrays, bundle.manifest.dislikes_below
+        self._items, self._ratings = arrays.get("seen_items"), arrays.get("seen_ratings")
+        offsets = arrays.get("seen_offsets", np.zeros(1, np.int64))
+        # An empty row at the end, which is where UNKNOWN points.
+        self._starts, self._stops = np.append(offsets[:-1], 0), np.append(offsets[1:], 0)
+        self._disliked = None
+        if "disliked_items" in arrays:
+            offsets = arrays["disliked_offsets"]
+            self._disliked = Ragged(arrays["disliked_items"], np.append(offsets, offsets[-1]))
+
+    def trained_lengths(self, users: Ints) -> Ints:
+        lengths: Ints = self._stops[users] - self._starts[users]
+        return lengths
+
+    def seen(self, subjects: Subjects) -> tuple[Ragged, Ints]:
+        """Each subject's items, and its latest one."""
+        if self._items is None:
+            return subjects.items, subjects.last
+        fresh = subjects.items
+        items, offsets, last = _joined(
+            self._items, self._starts, self._stops, subjects.users, fresh.values, fresh.offsets, subjects.last
+        )
+        return Ragged(items, offsets), last
+
+    def disliked(self, subjects: Subjects) -> Ragged:
+        """The items that each subject has turned down, in training or by a fresh rating."""
+        trained = self._disliked
+        items = Ragged.empty(len(subjects)) if trained is None else trained.take(subjects.users % len(trained))
+        if subjects.ratings is None:
+            return items
+        fresh, ratings = distinct_with_ratings(subjects.items, subjects.ratings)
+        return items.beside(fresh.where(ratings < self._dislikes_below))
+
+    def rated(self, subjects: Subjects) -> tuple[Ragged, Floats]:
+        """Each subject's distinct items, with their latest ratings."""
+        positions, offsets = spans(self._starts[subjects.users], self._stops[subjects.users])
+        old = np.full(len(positions), np.nan, np.float32) if self._ratings is None else self._ratings[positions]
+        fresh = np.nan if subjects.ratings is None else subjects.ratings
+        return distinct_with_ratings(
+            self.seen(subjects)[0], np.insert(old, np.repeat(offsets[1:], subjects.items.lengths), fresh)
+        )
+
+
+@kernel
+def _joined(
+    trained: Array, starts: Ints, stops: Ints, users: Ints, fresh: Ints, fresh_offsets: Ints, fresh_last: Ints
+) -> tuple[Ints, Ints, Ints]:
+    offsets, last = np.zeros(len(users) + 1, np.int64), fresh_last.copy()
+    for row, user in enumerate(users):
+        offsets[row + 1] = offsets[row] + stops[user] - starts[user] + fresh_offsets[row + 1] - fresh_offsets[row]
+    items = np.empty(offsets[-1], np.int64)
+    for row, user in enumerate(users):
+        middle = offsets[row] + stops[user] - starts[user]
+        for position in range(offsets[row], offsets[row + 1]):
+            in_trained = position < middle
+            items[position] = (
+                trained[starts[user] + position - offsets[row]]
+                if in_trained
+                else fresh[fresh_offsets[row] + position - middle]
+            )
+        if offsets[row] < middle == offsets[row + 1]:
+            last[row] = items[middle - 1]
+    return items, offsets, last
+
+
+@kernel
+def history_weights(offsets: Ints, recency: float) -> Floats:
+    """They add up to 1 in each history, of which `recency` goes to the latest items and the rest to all alike."""
+    weights = np.empty(offsets[-1], np.float32)
+    fade = 0.5 ** (1 / HALF_LIFE_ITEMS)
+    for row in range(len(offsets) - 1):
+        length = offsets[row + 1] - offsets[row]
+        fresh = recency * (1 - fade) / (1 - fade**length)
+        for position in range(offsets[row + 1] - 1, offsets[row] - 1, -1):
+            weights[position] = (1 - recency) / length + fresh
+            fresh *= fade
+    return weights
+
+
+@kernel
+def weighted_sums(items: Ints, offsets: Ints, weights: Floats, table: Floats) -> Floats:
+    sums = np.zeros((len(offsets) - 1, table.shape[1]), np.float32)
+    for row in range(len(sums)):
+        for position in range(offsets[row], offsets[row + 1]):
+            for column in range(table.shape[1]):
+                sums[row, column] += weights[position] * table[items[position], column]
+    return sums
+
+
+def distinct_with_ratings(histories: Ragged, ratings: Floats) -> tuple[Ragged, Floats]:
+    """Each item once, where it last stood, with the latest rating that it was given, or NaN."""
+    latest = last_of_equals(histories.values, histories.offsets)
+    if latest.all():
+        return histories, ratings
+    return histories.where(latest), _carried_forward(histories.values, histories.offsets, ratings)[latest]
+
+
+@kernel
+def _carried_forward(items: Ints, offsets: Ints, ratings: Floats) -> Floats:
+    carried, known = ratings.copy(), np.full(items.max() + 1, np.nan, np.float32)
+    for row in range(len(offsets) - 1):
+        for position in range(offsets[row], offsets[row + 1]):
+            if np.isnan(ratings[position]):
+                carried[position] = known[items[position]]
+            known[items[position]] = carried[position]
+        for position in range(offsets[row], offsets[row + 1]):
+            known[items[position]] = np.nan
+    return carried

@@ -1,0 +1,81 @@
+"""How novel an item is: to everyone, and to one subject. Popularity comes from training data alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from backlist.core.arrays import Array, Floats, Ints, Mask, kernel
+
+# Keeps the most popular item's novelty, which is 0, out of the logarithm.
+NOVELTY_FLOOR = 0.001
+HEAD_SHARE = 0.2
+MIN_SPREAD = 0.1
+# The population counts for this many items of a history.
+PRIOR_ITEMS = 0.3
+
+
+def min_max_scaled(values: Array) -> Floats:
+    """From 0 to 1. Equal values all give 0."""
+    extent = np.ptp(values)
+    scaled: Floats = ((values - values.min()) / (extent or 1)).astype(np.float32)
+    return scaled
+
+
+def min_max_novelty(clicks: Array) -> Floats:
+    return np.maximum(1 - min_max_scaled(clicks), np.float32(NOVELTY_FLOOR))
+
+
+def long_tail_novelty(clicks: Array, tail: Mask) -> Floats:
+    """1 for the rarest item. It falls gently along the tail, and steeply where the tail meets the head.
+
+    Beside `min / clicks`, it gains about a fifth more tail share for the same hits: none are spent on swapping
+    one rare item for a rarer one.
+    """
+    edge = clicks[tail].max() + 0.5
+    logs = 2.5 / (1 + (clicks / edge) ** 4) - 0.15 * np.log(clicks)
+    novelty: Floats = np.exp(logs - logs.max()).astype(np.float32)
+    return novelty
+
+
+def rarity(reach: Array, population: int) -> Floats:
+    """PNW's theta: ln(users / the item's users)."""
+    theta: Floats = np.log(population / np.maximum(reach, 1)).astype(np.float32)
+    return theta
+
+
+def rarity_scale(rarities: Floats, power: float) -> Floats:
+    """PNW's t: 1 for the rarest items, 0 for the most popular."""
+    scale: Floats = 1 - min_max_scaled(-rarities)
+    return scale ** np.float32(power)
+
+
+def rarity_match(rarities: Any, mean: Any, spread: Any, width: float, exp: Callable[[Any], Any] = np.exp) -> Any:
+    """PNW's M: 1 where an item is as rare as the subject's usual choice. With torch's `exp` it takes tensors."""
+    return exp((rarities - mean) ** 2 * (-0.5 / (width * spread) ** 2))
+
+
+def tail_mask(clicks: Array) -> Mask:
+    """All but the most popular fifth of the items."""
+    tail = np.ones(len(clicks), bool)
+    tail[np.argsort(-clicks, kind="stable")[: int(HEAD_SHARE * len(clicks))]] = False
+    return tail
+
+
+@kernel
+def profiles(
+    items: Ints, offsets: Ints, rarities: Floats, prior_mean: float, prior_spread: float, prior_items: float
+) -> Floats:
+    """Each history's mean and spread of rarity, shrunk toward the population's."""
+    result = np.empty((len(offsets) - 1, 2), np.float32)
+    for row in range(len(result)):
+        history = items[offsets[row] : offsets[row + 1]]
+        total = squares = 0.0
+        for item in history:
+            total += rarities[item]
+        for item in history:
+            squares += (rarities[item] - total / len(history)) ** 2
+        weight = max(len(history) + prior_items, 1e-9)
+        result[row, 0] = (total + prior_items * prior_mean) / weight
+        result[row, 1] = max(np.sqrt((squares + prior_items * prior_spread**2) / weight), MIN_SPREAD)
+    return result

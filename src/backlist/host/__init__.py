@@ -1,0 +1,1 @@
+"""This machine: its cores, its allocator and its temporary folder."""

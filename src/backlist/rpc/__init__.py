@@ -1,0 +1,1 @@
+"""Between the API's messages and a bundle's arrays: checks, costs and codecs."""

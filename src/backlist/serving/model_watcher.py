@@ -1,0 +1,201 @@
+"""Follows a store. A label moves only to a version that has loaded, and nothing that fails takes one away."""
+
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Generic
+
+from backlist.bundle import Bundle
+from backlist.errors import BacklistError, InputError, NotFoundError, VersionNotLoadedError, quoted
+from backlist.store.labels import Label
+from backlist.limits import CANARY_LABEL, DEFAULT_LABEL
+from backlist.store.resolver import Loaded
+from backlist.serving import metrics
+from backlist.store import Store
+from backlist.host.system import release_freed_memory
+
+logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 5
+
+
+@dataclass
+class _Model(Generic[Loaded]):
+    """Never changed once requests can see it, so that they need no lock."""
+
+    versions: dict[str, Loaded] = field(default_factory=dict)
+    labels: dict[str, list[str]] = field(default_factory=dict)  # The label's version, then those it had before.
+    stored: dict[str, Label] = field(default_factory=dict)  # What each label's file held when it was last sound.
+    canary_share: float = 0.0
+    blocked: frozenset[str] = frozenset()
+
+
+class WatchedModels(Generic[Loaded]):
+    """Holds each label's version and the one before it, and older ones for `keep_seconds` more."""
+
+    def __init__(
+        self, store: Store, build: Callable[[Bundle], Loaded], names: tuple[str, ...] = (), keep_seconds: float = 30
+    ) -> None:
+        self._store, self._build, self._names, self._keep_seconds = store, build, names, keep_seconds
+        self._models: dict[str, _Model[Loaded]] = {}
+        self._last_wanted: dict[tuple[str, str], float] = {}
+        self._last_failed: dict[tuple[str, str], float] = {}
+        self._created: dict[tuple[str, str], float] = {}
+        self._damage: dict[str, list[str]] = {}
+        self._awaited: frozenset[str] | None = None  # The models that readiness waits for; None before the first look.
+
+    def resolve(
+        self, model: str, version: str = "", label: str = "", subject: Callable[[], str] | None = None
+    ) -> list[Loaded]:
+        own = self._models.get(model)
+        if own is None:
+            raise (
+                NotFoundError(f"no model {quoted(model)} is loaded")
+                if model
+                else InputError("the request names no model")
+            )
+        if version:
+            if version not in own.versions:
+                raise VersionNotLoadedError(f"version {quoted(version)} of {quoted(model)} is not loaded")
+            return [own.versions[version]]
+        chain = own.labels.get(label or DEFAULT_LABEL)
+        if chain is None:
+            raise NotFoundError(f"model {quoted(model)} has no label {quoted(label or DEFAULT_LABEL)}")
+        if own.canary_share and subject and not label and _position(subject()) < own.canary_share:
+            chain = own.labels[CANARY_LABEL][:1] + chain
+        return [own.versions[name] for name in chain]
+
+    def loaded(self) -> list[tuple[Loaded, list[str]]]:
+        """Every loaded version, with the labels that point at it."""
+        return [
+            (loaded, [label for label, chain in own.labels.items() if chain[0] == version])
+            for _, own in sorted(self._models.items())
+            for version, loaded in sorted(own.versions.items())
+        ]
+
+    def complete(self) -> bool:
+        """Whether every model that was named, or had a `stable` label when the server started, has loaded.
+
+        One that is published later does not count: if it were broken, every replica would leave service at once.
+        """
+        return self._awaited is not None and not self._awaited
+
+    def watch(self, seconds: float, stopped: threading.Event) -> None:
+        """Polls the store until `stopped` is set. A look that hangs shows as an ageing `STORE_CHECKED`."""
+        while True:
+            metrics.STORE_CHECKED.set_to_current_time()
+            try:
+                self.refresh()
+            except Exception as error:
+                metrics.STORE_FAILURES.inc()
+                logger.error("cannot follow the store: %s", error)
+            if stopped.wait(seconds):
+                return
+
+    def refresh(self, *, with_previous: bool = True) -> None:
+        """A server starts sooner without the previous versions, which its first look at the store then adds."""
+        names = sorted({*(self._names or self._store.models()), *self._models})
+        for name in names:
+            before = self._models.get(name, _Model())
+            try:
+                after = self._refreshed(name, before, with_previous)
+            except Exception as error:
+                metrics.STORE_FAILURES.inc()
+                logger.error("cannot follow %s: %s", name, error)
+                continue
+            if after.versions:
+                self._models = {**self._models, name: after}
+                self._report(name, before.labels, after.labels)
+            if before.versions.keys() - after.versions.keys():
+                del before
+                release_freed_memory()
+        self._awaited = frozenset(filter(self._lacks, names if self._awaited is None else self._awaited))
+
+    def _lacks(self, name: str) -> bool:
+        if name in self._models and DEFAULT_LABEL in self._models[name].labels:
+            return False
+        try:
+            return name in self._names or self._store.has_label(name)
+        except BacklistError:
+            return True
+
+    def _refreshed(self, name: str, before: _Model[Loaded], with_previous: bool) -> _Model[Loaded]:
+        blocks, states = self._store.block_files.read(name), self._store.label_files.read_all(name)
+        self._report_damage(name, [*blocks.damage, *(state.damage for state in states.values() if state.damage)])
+        if DEFAULT_LABEL in before.labels and DEFAULT_LABEL not in states:
+            raise NotFoundError(f"the label {DEFAULT_LABEL} is gone from the store")
+        if blocks.item_ids != before.blocked:
+            for loaded in before.versions.values():
+                loaded.block(blocks.item_ids)
+        stored = {
+            label_name: label
+            for label_name, state in states.items()
+            if (label := before.stored.get(label_name, state.label) if state.damage else state.label)
+        }
+        after, now = _Model(dict(before.versions), stored=stored, blocked=blocks.item_ids), time.monotonic()
+        for label_name, label in stored.items():
+            earlier = before.labels.get(label_name, [])
+            # Where a rollback would lead. After a rollback, `previous` is the version that it rejected.
+            substitutes = (
+                earlier[:1] or label.earlier or ([label.previous] if label.previous and not label.held else [])
+            )
+            head = list(islice((one for one in (label.version, *substitutes) if self._ensure(after, name, one)), 1))
+            if head and label.previous and with_previous and self._ensure(after, name, label.previous):
+                head.append(label.previous)
+            self._last_wanted |= {(name, version): now for version in head}
+            if chain := list(dict.fromkeys([*head, *earlier])):
+                after.labels[label_name] = chain
+        if CANARY_LABEL in after.labels:
+            after.canary_share = stored[CANARY_LABEL].share
+        for version in list(after.versions):
+            if self._last_wanted[name, version] < now - self._keep_seconds:
+                del after.versions[version], self._last_wanted[name, version], self._created[name, version]
+                logger.info("unloaded %s/%s", name, version)
+        after.labels = {label: [one for one in chain if one in after.versions] for label, chain in after.labels.items()}
+        return after
+
+    def _ensure(self, model: _Model[Loaded], name: str, version: str) -> bool:
+        if version in model.versions:
+            return True
+        if time.monotonic() < self._last_failed.get((name, version), -_RETRY_SECONDS) + _RETRY_SECONDS:
+            return False
+        try:
+            bundle = self._store.load(name, version, to_serve=True)
+            loaded = self._build(bundle)
+        except Exception as error:
+            self._last_failed[name, version] = time.monotonic()
+            metrics.LOAD_FAILURES.labels(name).inc()
+            logger.error("cannot load %s/%s: %s", name, version, error)
+            return False
+        bundle.blobs.clear()  # The index and the networks have their own copies by now.
+        release_freed_memory()
+        loaded.block(model.blocked)
+        model.versions[version], self._created[name, version] = loaded, bundle.manifest.created_at.timestamp()
+        logger.info("loaded %s/%s", name, version)
+        return True
+
+    def _report_damage(self, name: str, damage: list[str]) -> None:
+        metrics.DAMAGED_FILES.labels(name).set(len(damage))
+        for problem in damage:
+            if problem not in self._damage.get(name, []):
+                logger.error("%s: run `backlist models repair`", problem)
+        self._damage[name] = damage
+
+    def _report(self, name: str, before: dict[str, list[str]], after: dict[str, list[str]]) -> None:
+        metrics.LOAD_FAILURES.labels(name)  # From 0, so that the first failure shows as an increase.
+        old, new = ({(label, chain[0]) for label, chain in labels.items()} for labels in (before, after))
+        for label, version in old - new:
+            metrics.LABELLED.labels(name, label, version).set(0)
+        for label, version in new - old:
+            metrics.LABELLED.labels(name, label, version).set(1)
+            metrics.CREATED.labels(name, label).set(self._created[name, version])
+            logger.info("%s/%s now serves %s", name, label, version)
+
+
+def _position(subject: str) -> float:
+    """From 0 to 1, and the same in every process."""
+    return int.from_bytes(hashlib.blake2b(subject.encode(), digest_size=4).digest()) / 2**32

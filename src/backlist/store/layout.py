@@ -1,0 +1,59 @@
+"""The names and paths of a store's files.
+
+MODEL/versions/VERSION/...   a bundle's files; it exists once its manifest does
+MODEL/labels/LABEL           a `Label`, as JSON
+MODEL/labelled/VERSION       written whenever a label comes to the version or leaves it; only its time counts
+MODEL/blocks/TIME-NONCE      one change to the block list; changes are never rewritten, so none is lost
+MODEL/backups/...            a second copy of each label, block change and manifest
+MODEL/damaged/...            what `backlist models repair` found in damaged files
+.scratch/...                 the checkpoints of unfinished training runs
+.lock                        in a folder, held while a label is compared and replaced
+"""
+
+import logging
+import re
+from datetime import datetime
+
+from backlist.errors import InputError, UnavailableError, quoted
+from backlist.store.blobs import Blobs
+
+logger = logging.getLogger(__name__)
+
+SCRATCH = ".scratch"
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+
+
+def check_name(kind: str, name: str) -> str:
+    """Names become paths, so none may reach outside the store."""
+    if not NAME.fullmatch(name):
+        raise InputError(
+            f"{quoted(name)} is no valid {kind} name: use up to 100 letters, digits, '.', '_' and '-', "
+            "and start with a letter or digit"
+        )
+    return name
+
+
+def path_of(model: str, kind: str, name: str | None = None) -> str:
+    folder = f"{check_name('model', model)}/{kind}"
+    return folder if name is None else f"{folder}/{check_name(kind.removesuffix('s'), name)}"
+
+
+def names_in(blobs: Blobs, folder: str) -> dict[str, datetime]:
+    """When each file of a folder was written, in the order of their names. Unfinished writes are left out."""
+    return {name: written for name, written in blobs.under(folder).items() if NAME.fullmatch(name)}
+
+
+def backup_of(path: str) -> str:
+    return path.replace("/", "/backups/", 1)
+
+
+def back_up(blobs: Blobs, path: str, content: bytes) -> None:
+    """A backup that cannot be written must not stop a release or a block."""
+    try:
+        blobs.write(backup_of(path), content, private=False)
+    except UnavailableError as error:
+        logger.warning("cannot back up %s: %s", path, error)
+
+
+def describe_damage(blobs: Blobs, path: str) -> str:
+    return f"{path} in {blobs.location} is damaged"

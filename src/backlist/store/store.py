@@ -1,0 +1,239 @@
+"""A folder or an S3 prefix that holds models: immutable versions, movable labels and a block list.
+
+`backlist.store.layout` describes its files.
+"""
+
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from backlist.store.blocks import Blocks
+from backlist.bundle import MANIFEST_FILE, Bundle, pack, parse_manifest, unpack
+from backlist.errors import BacklistError, BundleError, NotFoundError, quoted
+from backlist.store.labels import Label, Labels, LabelState
+from backlist.store.layout import NAME, back_up, backup_of, check_name, path_of
+from backlist.limits import CANARY_LABEL, DEFAULT_CANARY_SHARE, DEFAULT_LABEL
+from backlist.bundle.manifest import Manifest
+from backlist.store.blobs import Blobs
+from backlist.store.shared_arrays import read_shared
+
+__all__ = ["Label", "Store", "check_name", "manifest_path"]
+
+logger = logging.getLogger(__name__)
+
+_ROLLBACK_DEPTH = 20
+_REPAIR = "run `backlist models repair`"
+
+
+def manifest_path(model: str, version: str) -> str:
+    return f"{path_of(model, 'versions', version)}/{MANIFEST_FILE}"
+
+
+class Store:
+    def __init__(self, location: str | Path, *, create: bool = False, shared_folder: Path | None = None) -> None:
+        """Processes that give the same `shared_folder` share the memory of the arrays that they load."""
+        self.blobs = Blobs(location, create=create)
+        self.location = self.blobs.location
+        self.label_files, self.block_files = Labels(self.blobs), Blocks(self.blobs)
+        self._shared_folder = shared_folder
+
+    def models(self) -> list[str]:
+        return list(filter(NAME.fullmatch, self.blobs.folders()))
+
+    def check_model(self, model: str) -> None:
+        if model not in (models := self.models()):
+            raise NotFoundError(f"{self.location} has no model {quoted(model)}; it has: {', '.join(models) or 'none'}")
+
+    def versions(self, model: str) -> list[str]:
+        """Whole versions only, oldest first."""
+        files = self.blobs.under(path_of(model, "versions"))
+        folders = [path.removesuffix(f"/{MANIFEST_FILE}") for path in sorted(files, key=files.__getitem__)]
+        versions = [folder for folder in folders if folder not in files and NAME.fullmatch(folder)]
+        # By the second in their names, and within one as they were written.
+        return sorted(versions, key=lambda version: version.rpartition("-")[0])
+
+    def manifest(self, model: str, version: str) -> Manifest:
+        if (content := self.blobs.find(manifest_path(model, version))) is None:
+            raise NotFoundError(f"model {quoted(model)} has no version {quoted(version)}")
+        return parse_manifest(content, model, version)
+
+    def load(
+        self, model: str, version: str | None = None, label: str | None = None, *, to_serve: bool = False
+    ) -> Bundle:
+        """`to_serve` leaves out what only evaluation needs."""
+        version = self.resolve(model, version, label)
+
+        def read(name: str, checksum: str) -> memoryview:
+            path = f"{path_of(model, 'versions', version)}/{check_name('file', name)}"
+            try:
+                if self._shared_folder and name.endswith(".npy"):
+                    return read_shared(self.blobs, path, check_name("checksum", checksum), self._shared_folder)
+                return self.blobs.read(path)
+            except FileNotFoundError:
+                raise BundleError(f"{model}/{version}: {name} is missing") from None
+
+        return unpack(self.manifest(model, version), read, model, version, to_serve)
+
+    def save(self, model: str, bundle: Bundle) -> str:
+        """Writes a version, with no label. Readers see all of it or none."""
+        version, files = pack(bundle)
+        folder = path_of(model, "versions", version)
+        try:
+            for name, content in files.items():
+                self.blobs.write(f"{folder}/{name}", content)
+        except BaseException:
+            with suppress(BacklistError):
+                self._delete_version(model, version)
+            raise
+        back_up(self.blobs, manifest_path(model, version), files[MANIFEST_FILE])
+        return version
+
+    def labels(self, model: str) -> dict[str, Label]:
+        """A damaged label is left out, unless what it held can be recovered."""
+        return {name: state.label for name, state in self.label_files.read_all(model).items() if state.label}
+
+    def has_label(self, model: str, name: str = DEFAULT_LABEL) -> bool:
+        """Whether the label's file exists, damaged or not."""
+        return name in self.label_files.names(model)
+
+    def label(self, model: str, name: str = DEFAULT_LABEL) -> Label | None:
+        """Raises BundleError if the label's file is damaged."""
+        state = self.label_files.read(model, name)
+        if state.damage:
+            raise BundleError(f"{state.damage}: {_REPAIR}")
+        return state.label
+
+    def resolve(self, model: str, version: str | None = None, label: str | None = None) -> str:
+        name = label or DEFAULT_LABEL
+        return version or self._existing(model, name, self.label_files.read(model, name)).version
+
+    def promote(
+        self,
+        model: str,
+        version: str,
+        name: str = DEFAULT_LABEL,
+        share: float | None = None,
+        *,
+        unless_held: bool = False,
+    ) -> bool:
+        """Moves a label, which also mends it, ends its hold, and ends a canary that has become stable.
+
+        With `unless_held`, a label that a rollback holds stays, and the result is False. One that is damaged beyond
+        recovery may be held, and raises BundleError.
+        """
+        self.manifest(model, version)
+
+        def move(state: LabelState) -> Label:
+            before = self._existing(model, name, state) if unless_held and state.damage else state.label
+            if before is None:
+                label = Label(version=version, share=DEFAULT_CANARY_SHARE * (name == CANARY_LABEL))
+            elif before.held and unless_held:
+                return before
+            elif before.version == version:
+                label = before.model_copy(update={"held": False})
+            else:
+                earlier = (before.version, *before.earlier)[:_ROLLBACK_DEPTH]
+                label = Label(version=version, previous=before.version, earlier=earlier, share=before.share)
+            return label if share is None else label.model_copy(update={"share": share})
+
+        if self.label_files.update(model, name, move).held:
+            return False
+        canary = self.label_files.read(model, CANARY_LABEL).label
+        if name == DEFAULT_LABEL and canary and canary.version == version:
+            # Unless a new canary has started meanwhile.
+            self.label_files.update(model, CANARY_LABEL, lambda now: None if now.label == canary else now.label)
+        return True
+
+    def roll_back(self, model: str) -> str:
+        """Moves `stable` to the nearest earlier version that is sound, and holds it until a promotion or a release."""
+        problems: dict[str, str | None] = {}
+
+        def step_back(state: LabelState) -> Label:
+            before, existing = self._existing(model, DEFAULT_LABEL, state), self.versions(model)
+            earlier = [version for version in before.earlier if version in existing and version != before.version]
+            for place, version in enumerate(earlier):
+                if version not in problems:
+                    problems[version] = self.verify(model, version)
+                if not problems[version]:
+                    return Label(version=version, previous=before.version, earlier=earlier[place + 1 :], held=True)
+            if earlier:
+                found = "; ".join(filter(None, problems.values()))
+                raise BundleError(f"model {quoted(model)} has no sound earlier version to go back to: {found}")
+            raise NotFoundError(f"model {quoted(model)} has no earlier stable version to go back to")
+
+        version = self.label_files.update(model, DEFAULT_LABEL, step_back).version
+        for problem in filter(None, problems.values()):
+            logger.warning("the rollback skipped a version: %s", problem)
+        return version
+
+    def verify(self, model: str, version: str) -> str | None:
+        """Why a server could not read the version, or None if every file that it needs matches its checksum."""
+        try:
+            self.load(model, version, to_serve=True)
+        except (BundleError, NotFoundError) as error:
+            return str(error)
+        return None
+
+    def release(self, model: str) -> None:
+        """Ends a rollback's hold on `stable`."""
+        self.label_files.update(
+            model,
+            DEFAULT_LABEL,
+            lambda state: self._existing(model, DEFAULT_LABEL, state).model_copy(update={"held": False}),
+        )
+
+    def remove_label(self, model: str, name: str) -> None:
+        self.check_label(model, name)
+        self.label_files.update(model, name, lambda _: None)
+
+    def check_label(self, model: str, name: str = DEFAULT_LABEL) -> None:
+        """Raises NotFoundError unless the label's file exists, damaged or not."""
+        if not self.has_label(model, check_name("label", name)):
+            self._existing(model, name, LabelState())
+
+    def prune(self, model: str, keep: int, recent: timedelta) -> list[str]:
+        """Deletes all but the newest versions, those that servers hold, and those recently written or labelled."""
+        self.check_label(model)
+        states = self.label_files.read_all(model).values()
+        if damage := [state.damage for state in states if state.damage]:
+            raise BundleError(f"nothing was deleted, since {damage[0]} and may point to any version: {_REPAIR}")
+        files = self.blobs.under(path_of(model, "versions"))
+        touched = [*files.items(), *self.blobs.under(path_of(model, "labelled")).items()]
+        kept: set[str | None] = {path.partition("/")[0] for path, at in touched if at > datetime.now(UTC) - recent}
+        kept |= {*self.versions(model)[::-1][:keep]}
+        for label in filter(None, (state.label for state in states)):
+            kept |= {label.version, label.previous, *label.earlier[:1]}
+        doomed = sorted(filter(NAME.fullmatch, {path.partition("/")[0] for path in files} - kept))
+        for version in doomed:
+            self._delete_version(model, version)
+        return doomed
+
+    def blocked(self, model: str) -> frozenset[str]:
+        block_list = self.block_files.read(model)
+        for damage in block_list.damage:
+            logger.warning("%s: %s", damage, _REPAIR)
+        return block_list.item_ids
+
+    def set_blocked(self, model: str, item_ids: Iterable[str], blocked: bool) -> None:
+        self.check_label(model)
+        self.block_files.append(model, item_ids, blocked)
+
+    def _existing(self, model: str, name: str, state: LabelState) -> Label:
+        if state.label:
+            if state.damage:
+                logger.warning("%s, and was last at %s: %s", state.damage, state.label.version, _REPAIR)
+            return state.label
+        if state.damage:
+            raise BundleError(f"{state.damage}: {_REPAIR}")
+        self.check_model(model)
+        raise NotFoundError(f"model {quoted(model)} has no label {quoted(name)}")
+
+    def _delete_version(self, model: str, version: str) -> None:
+        folder = path_of(model, "versions", version)
+        # The manifest first, so that no reader finds half a version.
+        for name in [MANIFEST_FILE, *self.blobs.under(folder)]:
+            self.blobs.delete(f"{folder}/{name}")
+        self.blobs.delete(backup_of(manifest_path(model, version)))
+        self.blobs.delete(path_of(model, "labelled", version))
