@@ -9,17 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from backlist.bundle import Bundle
 from backlist.core.arrays import Ints, Ragged
+from backlist.core.choices import Audience
+from backlist.core.ids import rows_by_id, rows_in
 from backlist.core.queries import Subjects
-from backlist.bundle import Bundle, rows_by_id, rows_in
 from backlist_encoder.encoder import Encoder
 from backlist_ranker.pipeline import Ranker
-from backlist_trainer.training.comparison import Split
-from backlist_trainer.readers.dataset import read_dataset
-from backlist_trainer.readers.options import ReadOptions
+from backlist_trainer.dataset.cases import Cases, next_clicks
 from backlist_trainer.dataset.events import NONE, Dataset, EventLog
 from backlist_trainer.publishing.index import shared_shares
-from backlist_trainer.dataset.splits import Audience, Cases, next_clicks
+from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.readers.options import ReadOptions
+from backlist_trainer.training.comparison import Split
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def session_examples(log: EventLog, count: int) -> list[list[int]]:
 def survival(bundle: Bundle, users: int = 50) -> float:
     """For a model with a rescorer: how much of the top 20 of rescoring every item the served pool has."""
     queries, ranker = Encoder(bundle).encode(Subjects.of_users(np.arange(users))), Ranker(bundle)
-    exact = ranker.pools(queries, bundle.manifest.live_items, "all")
+    exact = ranker.pools(queries, bundle.catalogue.live_count, "all")
     return float(shared_shares(ranker.pools(queries, 20, "all"), exact.reordered(exact.logits, 20)).mean())
 
 

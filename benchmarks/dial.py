@@ -5,18 +5,19 @@ Needs the models that sessions.py trains.
 
 from pathlib import Path
 
-from backlist.bundle.manifest import MODES, SCORINGS, Scoring
+from backlist.bundle.metrics import RELEVANCE_ONLY
+from backlist.core.choices import MODES, SCORINGS, Scoring
 from backlist.store import Store
-from backlist_trainer.training.comparison import make_splits
-from backlist_trainer.readers.dataset import read_dataset
-from backlist_trainer.publishing.calibration import XS
 from backlist_trainer.evaluation.holdout import Evaluation, cases_for
-from backlist_trainer.evaluation.statistics import Z_95, standard_error
-from backlist_trainer.evaluation.summary import RELEVANCE_ONLY, dial_positions, named_lists
 from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.evaluation.report.charts import svg
 from backlist_trainer.evaluation.report.page import frontier_chart
+from backlist_trainer.evaluation.statistics import Z_95, standard_error
+from backlist_trainer.evaluation.summary import dial_positions, named_lists
 from backlist_trainer.fitting.settings import DEFAULT_BUDGETS
+from backlist_trainer.publishing.calibration import XS
+from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.training.comparison import make_splits
 from common import parser, show
 from datasets import load
 
@@ -25,7 +26,9 @@ USER_SETS = {"pnw": ("citeulike-a", "online-retail"), "tfpgm": ("ml-100k", "ml-1
 
 def session_trial(name: str, pool: int = 30) -> Predictions:
     bundle = Store(options.store).load(f"{name}-0")
-    return Predictions.run(bundle, cases_for(bundle, read_dataset(options.data / name / "test.tsv.gz")[0].log), pool, "none")
+    return Predictions.run(
+        bundle, cases_for(bundle, read_dataset(options.data / name / "test.tsv.gz")[0].log), pool, "none"
+    )
 
 
 def honesty(title: str, predictions: Predictions) -> None:
@@ -50,7 +53,8 @@ def at_one_point(predictions: Predictions, scoring: Scoring) -> tuple[float, flo
     found, ranks = predictions.ranks(terms, XS)
     hit_rates = (ranks < 20).sum(0) / len(found)
     before, after = (
-        predictions.metrics.everything(predictions.lists(terms, 20, x)) for x in (1, XS[hit_rates >= hit_rates[0] - 0.01][-1])
+        predictions.metrics.everything(predictions.lists(terms, 20, x))
+        for x in (1, XS[hit_rates >= hit_rates[0] - 0.01][-1])
     )
     return 100 * (after["tail_share"] - before["tail_share"]), after["popularity_gap"]
 
@@ -61,7 +65,9 @@ options = arguments.parse_args()
 trials = {pool: session_trial("diginetica", pool) for pool in (30, 100)}
 if options.chart:
     options.chart.write_text(svg(frontier_chart(Evaluation.of(trials[30], "the standard split"))))
-gains = {(scoring, pool): at_one_point(predictions, scoring) for pool, predictions in trials.items() for scoring in SCORINGS}
+gains = {
+    (scoring, pool): at_one_point(predictions, scoring) for pool, predictions in trials.items() for scoring in SCORINGS
+}
 for (scoring, pool), (gain, gap) in gains.items():
     show(f"Diginetica, one point, {scoring}, pool {pool}: tail share gained (gap {gap:.3f})", gain)
 show(

@@ -11,11 +11,11 @@ from pathlib import Path
 sys.path += [str(Path(__file__).resolve().parent.parent / folder) for folder in ("src", "services/trainer")]
 
 from backlist_trainer.dataset.events import EventLog
-from backlist_trainer.methods.registry import load_method
-from backlist_trainer.fitting.method import Task
-from backlist_trainer.fitting.loop import fit
-from backlist_trainer.fitting.worker import Worker, choose_device
 from backlist_trainer.dataset.splits import hold_out
+from backlist_trainer.fitting.loop import fit
+from backlist_trainer.fitting.method import Task
+from backlist_trainer.fitting.worker import Worker, choose_device
+from backlist_trainer.methods.registry import load_method
 from common import show
 from simulated import simulated_log
 

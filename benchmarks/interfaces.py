@@ -27,9 +27,9 @@ from backlist.store import Store
 from backlist.v1.encoder_pb2 import EncodeRequest
 from backlist.v1.ranker_pb2 import RankRequest, RecommendRequest, SimilarItemsRequest
 from backlist_cli.processes import running
+from backlist_trainer.methods.registry import PACKAGES
 from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.readers.options import ReadOptions
-from backlist_trainer.methods.registry import PACKAGES
 from calls import (
     CONCURRENCY,
     ONE_CORE,
@@ -149,10 +149,10 @@ def subjects_of(requests: list[RecommendRequest]) -> list[SubjectFields]:
 def in_process(case: Case, bundle: Bundle, requests: list[RecommendRequest]) -> float:
     """Beside a plain top 20 in NumPy, which is handed its vector. Returns the rate of lists in batches."""
     client, model, random = LocalClient(store), case.model, np.random.default_rng(0)
-    vectors, live = bundle.arrays["item_vectors"], bundle.manifest.live_items
+    vectors, live = bundle.items.vectors, bundle.catalogue.live_count
     plain = rate_of(lambda item: np.argpartition(vectors @ vectors[item], -20), list(random.integers(live, size=1000)))
     subjects = subjects_of(requests)
-    ids = [[bundle.item_ids[item] for item in row] for row in random.integers(live, size=(200, 200))]
+    ids = [[bundle.catalogue.ids[item] for item in row] for row in random.integers(live, size=(200, 200))]
     histories = [[{"item_id": item_id, "rating": 4} for item_id in row[:20]] for row in ids]
 
     def compare(feature: str, call: Callable[[Argument], object], arguments: Sequence[Argument]) -> None:
@@ -209,7 +209,9 @@ def over_grpc(case: Case, bundle: Bundle, requests: list[RecommendRequest]) -> N
         calls: dict[str, Sequence[Message]] = {
             f"{ENCODER}/Encode": encodes,
             f"{RANKER}/Rank": [RankRequest(model=model, query=query) for query in client.batch_encode(encodes)],
-            f"{RANKER}/SimilarItems": [SimilarItemsRequest(model=model, item_id=one) for one in bundle.item_ids[:1000]],
+            f"{RANKER}/SimilarItems": [
+                SimilarItemsRequest(model=model, item_id=one) for one in bundle.catalogue.ids[:1000]
+            ],
         }
         for method, messages in calls.items():
             outcome = checked_load(
@@ -227,17 +229,17 @@ def over_grpc(case: Case, bundle: Bundle, requests: list[RecommendRequest]) -> N
 
 def measure(case: Case, folder: Path) -> None:
     bundle = Store(store).load(case.model, to_serve=True)
-    results, index = bundle.manifest.metrics["results"], bundle.manifest.index
+    results, index = bundle.manifest.measured.results, bundle.manifest.index
     hit_rates = ", ".join(f"{name} {100 * results[name]['hit_rate']:.1f}" for name in ("x=1", "item-knn", "popularity"))
     metric = "Hit@20" if case.method == "srgnn" else "Events found@20"
-    print(f"{case.model}: {bundle.manifest.live_items:,} items; validation {metric} of {hit_rates}")
+    print(f"{case.model}: {bundle.catalogue.live_count:,} items; validation {metric} of {hit_rates}")
     show(f"{case.model}: recall@30 of {index.factory}", index.recall, at_least=case.limit(0.98))
     log = read_dataset(case.file, options=ReadOptions(columns=case.columns))[0].log
     log = log.take(np.arange(len(log))[-LATER_EVENTS:])
     if case.method == "srgnn":
         requests = session_requests(log, case.model)[:SUBJECTS]
     else:
-        users = np.random.default_rng(0).choice(bundle.tables["user_ids"], SUBJECTS).tolist()
+        users = np.random.default_rng(0).choice(bundle.users.ids, SUBJECTS).tolist()
         requests = [recommend_request(case.model, user_id=user) for user in users]
     with one_core():
         list_rate = in_process(case, bundle, requests)

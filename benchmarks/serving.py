@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from backlist import LocalClient, export, recommend_request
-from backlist.bundle import rows_in
 from backlist.store import Store
 from backlist_cli.processes import running
 from backlist_trainer.readers.dataset import read_dataset
@@ -68,8 +67,8 @@ def in_process(options: Namespace) -> None:
     sessions = [[log.item_ids[item] for item in example] for example in session_examples(log, SESSIONS)]
     ours = afresh(local_rates, options.store, options.model, [session[:-1] for session in sessions])
     theirs = recbole_rates(
-        [rows_in(session, bundle.item_rows).tolist() for session in sessions],
-        len(bundle.item_ids),
+        [bundle.catalogue.rows_of(session).tolist() for session in sessions],
+        len(bundle.catalogue),
         *("--threads", 1, "--seconds", SECONDS, "--lists", *BATCH_SIZES),
     )
     for size, rate in ours.items():

@@ -9,9 +9,9 @@ from backlist.core.arrays import Ragged
 from backlist.store import Store
 from backlist_encoder.encoder import Encoder
 from backlist_ranker.pipeline import Ranker
-from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.evaluation.holdout import cases_for
 from backlist_trainer.publishing.index import RECALL_DEPTH, shared_shares
+from backlist_trainer.readers.dataset import read_dataset
 from common import backlist, parser, show
 
 # The best published Hit@20 and MRR@20 on these test sets from clicks alone, rounded.

@@ -1,9 +1,9 @@
 """Training examples a second on Diginetica, beside RecBole's SRGNN with the same threads."""
 
-from backlist_trainer.training.compute import Compute
-from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.dataset.cases import next_clicks
 from backlist_trainer.methods.registry import load_method
-from backlist_trainer.dataset.splits import next_clicks
+from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.training.compute import Compute
 from backlist_trainer.training.run import Run
 from common import parser, show
 from datasets import session_examples

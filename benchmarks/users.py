@@ -12,18 +12,19 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from backlist import LocalClient
+from backlist.bundle import Bundle
 from backlist.core.arrays import Array
-from backlist.core.queries import UNKNOWN, Subjects, last_of
-from backlist.bundle import Bundle, rows_in
+from backlist.core.ids import UNKNOWN, rows_in
+from backlist.core.queries import Subjects, last_of
 from backlist.store import Store
-from backlist_trainer.training.comparison import Split, make_splits
-from backlist_trainer.training.compute import Compute
+from backlist_trainer.dataset.cases import Cases
 from backlist_trainer.evaluation.holdout import Protocol, evaluate
 from backlist_trainer.evaluation.sampled import sampled_predictions
 from backlist_trainer.evaluation.summary import Figures, summarise
 from backlist_trainer.fitting.loop import fit
 from backlist_trainer.fitting.worker import Worker
-from backlist_trainer.dataset.splits import Cases
+from backlist_trainer.training.comparison import Split, make_splits
+from backlist_trainer.training.compute import Compute
 from common import afresh, one_core, parser, peer, show
 from datasets import citeulike_cases, load, movielens_folds, survival, whole
 from peers.timing import rate_of
@@ -134,7 +135,7 @@ def race_to_list(bundle: Bundle, pairs: Path, theirs: dict[str, dict[str, Attemp
         ).items():
             show(f"implicit {model}, {way}: µs a list", 1e6 / rate)
             rates.append(rate)
-    ours = afresh(list_rate, options.store, "citeulike-a", bundle.tables["user_ids"])
+    ours = afresh(list_rate, options.store, "citeulike-a", bundle.users.ids)
     show("pnw in process: µs a list", 1e6 / ours)
     show("pnw in process: over implicit's fastest rate", ours / max(rates), at_least=2)
 
@@ -143,8 +144,10 @@ def race() -> None:
     """PNW against implicit's ALS and BPR on CiteULike-a."""
     split = whole(load(options.data, "citeulike-a"))
     bundle = split.train("pnw", {})
-    cases, negatives = citeulike_cases(options.data, bundle.tables["user_ids"], bundle.item_ids)
-    sampled = summarise(sampled_predictions(bundle, cases, negatives), "sampled", count=10, baselines=False)["results"]["x=1"]
+    cases, negatives = citeulike_cases(options.data, bundle.users.ids, bundle.catalogue.ids)
+    sampled = summarise(sampled_predictions(bundle, cases, negatives), "sampled", count=10, baselines=False)["results"][
+        "x=1"
+    ]
     show(f"pnw, {SAMPLED}: HR@10", sampled["hit_rate"], at_least=0.9)
     show(f"pnw, {SAMPLED}: NDCG@10", sampled["ndcg"], at_least=0.7)
     full = evaluate(bundle, cases, Protocol(10), "", with_sweep=False).figures["results"]["balanced"]
@@ -256,9 +259,9 @@ def fold_in(method: str, split: Split, bundle: Bundle) -> None:
     """Every user as a stranger with the same history, and the time for one of 20 items."""
     cases, past = split.cases(bundle), split.dataset.log.take(~split.test)
     events = past.user_rows().take(
-        rows_in(bundle.tables["user_ids"], {user: row for row, user in enumerate(past.user_ids)})[cases.subjects.users]
+        rows_in(bundle.users.ids, {user: row for row, user in enumerate(past.user_ids)})[cases.subjects.users]
     )
-    items = replace(events, values=rows_in(past.item_ids, bundle.item_rows)[past.items[events.values]])
+    items = replace(events, values=bundle.catalogue.rows_of(past.item_ids)[past.items[events.values]])
     assert past.ratings is not None
     strangers = Subjects(items, last_of(items), np.full(len(items), UNKNOWN), past.ratings[events.values])
     trained, folded = (
@@ -267,7 +270,7 @@ def fold_in(method: str, split: Split, bundle: Bundle) -> None:
     )
     show(f"{method}: folded-in Recall@20 over the trained user's", folded / trained, at_least=0.95)
     publish(bundle, method)
-    client, ids = LocalClient(options.store), bundle.item_ids
+    client, ids = LocalClient(options.store), bundle.catalogue.ids
     histories = [
         [{"item_id": ids[(number + 37 * at) % len(ids)], "rating": 1 + at % 5} for at in range(20)]
         for number in range(2000)

@@ -1,9 +1,9 @@
 """Two Ray workers against one: the hit rate, the speed, and the bytes that a step exchanges as the catalogue grows."""
 
 from backlist_trainer.cluster.connection import ray_session
-from backlist_trainer.training.compute import Compute
 from backlist_trainer.dataset.events import Dataset
 from backlist_trainer.methods.registry import load_method
+from backlist_trainer.training.compute import Compute
 from backlist_trainer.training.run import Run
 from common import parser, show
 from datasets import load
@@ -22,7 +22,7 @@ with ray_session(None, 2):
     for name, data_set, epochs in (("srgnn", "diginetica", 2), ("pnw", "citeulike-a", 6)):
         run = plan(load(options.data, data_set), name, epochs=epochs)
         fits = [run.fit(compute) for compute in (Compute(threads=1), TWO)]
-        one, two = (run.finish(fitted).bundle.manifest.metrics["results"]["x=1"]["hit_rate"] for fitted in fits)
+        one, two = (run.finish(fitted).bundle.manifest.measured.results["x=1"].hit_rate for fitted in fits)
         metric = "Hit@20" if name == "srgnn" else "Events found@20"
         show(
             f"{name}, {data_set}: {metric} on one worker ({100 * one:.2f}) and on two, points apart",

@@ -16,8 +16,8 @@ from hypothesis import settings  # noqa: E402
 import backlist  # noqa: E402
 from backlist.store import Store  # noqa: E402
 from backlist_cli.processes import running  # noqa: E402
-from backlist_trainer.readers.dataset import read_dataset  # noqa: E402
 from backlist_trainer.dataset.simulation import simulate_shop  # noqa: E402
+from backlist_trainer.readers.dataset import read_dataset  # noqa: E402
 from support import METHODS, QUICK  # noqa: E402
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)

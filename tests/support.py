@@ -21,8 +21,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
 from backlist.errors import BacklistError
-from backlist_trainer.training.compute import Compute
 from backlist_trainer.methods.registry import load_method
+from backlist_trainer.training.compute import Compute
 from backlist_trainer.training.run import Run
 
 ROOT = Path(__file__).parent.parent
@@ -71,9 +71,8 @@ def save_copy(store, model, *, scrambled=False):
     bundle = store.load(model)
     bundle.amend(created_at=datetime.now(UTC))
     if scrambled:
-        bundle = replace(
-            bundle, tables={**bundle.tables, "item_ids": np.random.default_rng(0).permutation(bundle.item_ids).tolist()}
-        )
+        ids = np.random.default_rng(0).permutation(bundle.catalogue.ids).tolist()
+        bundle.catalogue = replace(bundle.catalogue, ids=ids)
     return store.save(model, bundle)
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from backlist.core.arrays import Array, Ragged
+from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.common.least_squares import inverse, times_vectors
 from backlist_trainer.methods.common.sparse import Sparse
-from backlist_trainer.fitting.worker import Worker
 
 _PRA_SAMPLE, _PRA_SPARE, _PRA_STEPS = 15, 10, 20
 _ACCURATE_SHARE = 0.1

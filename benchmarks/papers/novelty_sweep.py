@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.evaluation.holdout import cases_for
 from backlist_trainer.evaluation.predictions import Predictions
+from backlist_trainer.readers.dataset import read_dataset
 from datasets import load, whole
 from tables import header, row
 

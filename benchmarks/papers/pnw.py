@@ -10,11 +10,11 @@ from backlist.core.arrays import Array, Ragged
 from backlist.core.queries import Subjects
 from backlist_encoder.encoder import Encoder
 from backlist_ranker.pipeline import Ranker
-from backlist_trainer.training.comparison import Split, make_splits
 from backlist_trainer.evaluation.baselines import Ranked
 from backlist_trainer.evaluation.holdout import Protocol
 from backlist_trainer.evaluation.metrics import sacrifice_ratio
 from backlist_trainer.evaluation.predictions import Predictions
+from backlist_trainer.training.comparison import Split, make_splits
 from datasets import load, survival
 from tables import header, row
 
@@ -44,7 +44,7 @@ def trial_of(split: Split, **settings: object) -> Predictions:
 
 def figures_of(predictions: Predictions, items: Array | None = None) -> dict[str, float]:
     items = np.ascontiguousarray((predictions.pools.items if items is None else items)[:, :COUNT])
-    novelty = predictions.bundle.arrays["item_rarities"][items].mean()
+    novelty = predictions.bundle.catalogue.rarities[items].mean()
     return {**predictions.metrics.accuracy(Ranked(items, np.full(len(items), COUNT))), "novelty": novelty}
 
 
@@ -55,7 +55,7 @@ def report(name: str, own: dict[str, float], base: dict[str, float], kept: float
 def rerankers(predictions: Predictions) -> dict[str, Array]:
     bundle, candidates, scores = predictions.bundle, predictions.pools.items[:, :100], predictions.pools.logits[:, :100]
     popularity, queries = (
-        bundle.arrays["item_reach"].astype(float),
+        bundle.catalogue.reach.astype(float),
         Encoder(bundle).encode(Subjects.of_users(np.arange(100))),
     )
     everything = Ranker(bundle).pools_among(queries, np.tile(np.arange(len(popularity)), (100, 1)))
@@ -103,4 +103,9 @@ def run(data: Path) -> None:
                 studies |= {f"PNW-G, power {exponent}": {"power": exponent} for exponent in (3, 9)}
             for study, settings in studies.items():
                 predictions = trial_of(split, base=base, **paper | settings)
-                report(f"{title} + {study}", figures_of(predictions), own, None if base == "gmf" else survival(predictions.bundle))
+                report(
+                    f"{title} + {study}",
+                    figures_of(predictions),
+                    own,
+                    None if base == "gmf" else survival(predictions.bundle),
+                )

@@ -6,10 +6,10 @@ import numpy as np
 
 import baselines
 from backlist.core.arrays import Ragged
-from backlist_trainer.training.comparison import make_splits
 from backlist_trainer.evaluation.baselines import Ranked
 from backlist_trainer.evaluation.holdout import Protocol
 from backlist_trainer.evaluation.metrics import rating_errors
+from backlist_trainer.training.comparison import make_splits
 from datasets import load
 from tables import header, row
 

@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 
 from backlist.bundle import Bundle
 from backlist.client import Client
-from backlist.bundle.manifest import MODES
-from backlist_trainer import api
+from backlist.core.choices import MODES
 from backlist_cli.output import display
 from backlist_cli.processes import running
+from backlist_trainer import api
 from backlist_trainer.dataset.simulation import TOPICS, simulate_shop
 
 _MODEL = "bookshop"
@@ -43,7 +43,7 @@ def run_demo(keep: Path | None) -> None:
                 Client(ranker.address) as client,
             ):
                 bundle = release.trained.bundle
-                ids = {bundle.item_name(item_id): item_id for item_id in bundle.item_ids}
+                ids = {bundle.catalogue.name_of(item_id): item_id for item_id in bundle.catalogue.ids}
                 answers = {visit: _lists(client, [ids[name] for name in visit]) for visit in _VISITS}
     # A cautious mode leaves many lists as they are, and those would show nothing.
     visit = max(answers, key=lambda one: len(set(map(frozenset, answers[one]))))
@@ -63,22 +63,25 @@ def _lists(client: Client, session: list[str]) -> list[list[str]]:
 
 
 def _show(bundle: Bundle, visit: tuple[str, ...], lists: list[list[str]]) -> None:
-    results = bundle.manifest.metrics["results"]
+    results = bundle.manifest.measured.results
     best = results["x=1"]
     columns = [
         [
-            *(bundle.item_name(item_id) + " *" * bool(bundle.tail[bundle.item_rows[item_id]]) for item_id in ids),
+            *(
+                bundle.catalogue.name_of(item_id) + " *" * bool(bundle.catalogue.tail[bundle.catalogue.rows[item_id]])
+                for item_id in ids
+            ),
             "",
-            f"hit rate {results[mode]['hit_rate']:.1%}",
-            f"costs {100 * max(best['hit_rate'] - results[mode]['hit_rate'], 0):.1f} points",
-            f"long tail {results[mode]['tail_share']:.0%}",
+            f"hit rate {results[mode].hit_rate:.1%}",
+            f"costs {100 * max(best.hit_rate - results[mode].hit_rate, 0):.1f} points",
+            f"long tail {results[mode].tail_share:.0%}",
         ]
         for mode, ids in zip(MODES, lists, strict=True)
     ]
     display.say(f"\nA visitor has looked at: {', '.join(visit)}. Over gRPC, each mode answers:\n")
-    display.table([f"{mode.upper()} (x = {results[mode]['x']:g})" for mode in MODES], zip(*columns, strict=True))
+    display.table([f"{mode.upper()} (x = {results[mode].x:g})" for mode in MODES], zip(*columns, strict=True))
     display.say(
-        f"\n* is from the long tail: the least popular 80% of {bundle.manifest.live_items:,} books.\n"
-        f"The figures are from held-out visits, where relevance alone has a hit rate of {best['hit_rate']:.1%} "
-        f"with {best['tail_share']:.0%} long tail,\nand the bestseller list {results['popularity']['hit_rate']:.1%}."
+        f"\n* is from the long tail: the least popular 80% of {bundle.catalogue.live_count:,} books.\n"
+        f"The figures are from held-out visits, where relevance alone has a hit rate of {best.hit_rate:.1%} "
+        f"with {best.tail_share:.0%} long tail,\nand the bestseller list {results['popularity'].hit_rate:.1%}."
     )

@@ -6,11 +6,11 @@ import sys
 import typer
 
 from backlist.errors import BacklistError
-from backlist_cli.commands import lists as commands_asking
 from backlist_cli.commands import cluster as commands_cluster
 from backlist_cli.commands import data as commands_data
-from backlist_cli.commands import serving as commands_serving
+from backlist_cli.commands import lists as commands_asking
 from backlist_cli.commands import models as commands_store
+from backlist_cli.commands import serving as commands_serving
 
 _SERVING_COMMANDS = ("serve", "encoder", "ranker", "recommend", "models")
 

@@ -14,9 +14,6 @@ from backlist.errors import InputError, quoted
 if TYPE_CHECKING:
     from backlist.store import Store
 
-DEFAULT_STORE = "backlist-store"
-DEFAULT_MODEL = "default"
-
 StoreOption = Annotated[str, Option(envvar="BACKLIST_STORE", help="A folder or an s3:// URL.")]
 ModelOption = Annotated[str, Option(envvar="BACKLIST_MODEL", help="The model's name.")]
 VersionOption = Annotated[str | None, Option(help="A version, in place of the label `stable`.")]

@@ -10,8 +10,8 @@ from google.protobuf import json_format
 
 from backlist import limits
 from backlist.client import Client
-from backlist.errors import BacklistError, InputError, NotFoundError, VersionNotLoadedError
 from backlist.client.requests import recommend_request
+from backlist.errors import BacklistError, InputError, NotFoundError, VersionNotLoadedError
 from backlist.v1 import ranker_pb2 as pb
 from backlist.v1.types_pb2 import Novelty, Source
 from backlist_cli.output import display

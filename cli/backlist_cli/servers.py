@@ -6,21 +6,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from backlist.bundle import Bundle
-from backlist.store.resolver import Loaded
 from backlist.client.credentials import Credentials
+from backlist.serving.model_watcher import WatchedModels
 from backlist.serving.server import Announce, serve
 from backlist.serving.settings import ServerSettings
 from backlist.serving.telemetry import send_traces
-from backlist.serving.model_watcher import WatchedModels
 from backlist.store import Store
+from backlist.store.resolver import Loaded
 
 if TYPE_CHECKING:
     from backlist_ranker.api.service import RankerService
 
 
 def serve_both(device: str, impression_log: Path | None, settings: ServerSettings, announce: Announce) -> None:
-    from backlist_local.client import build_model
     from backlist_encoder.service import EncoderService
+    from backlist_local.client import build_model
     from backlist_ranker.candidates.index import search_gpu
 
     gpu = search_gpu(device)
@@ -45,10 +45,10 @@ def serve_ranker(
     settings: ServerSettings,
     announce: Announce,
 ) -> None:
-    from backlist_ranker.candidates.index import search_gpu
     from backlist_ranker.api.model import Model
-    from backlist_ranker.pipeline import Ranker
     from backlist_ranker.api.remote_encoder import EncoderConnection, RemoteEncoder
+    from backlist_ranker.candidates.index import search_gpu
+    from backlist_ranker.pipeline import Ranker
 
     gpu = search_gpu(device)
     models = _watch("ranker", settings, lambda bundle: Model(Ranker(bundle, gpu), RemoteEncoder(connection, bundle)))
@@ -68,8 +68,8 @@ def _watch(service: str, settings: ServerSettings, build: Callable[[Bundle], Loa
 def _ranker_service(
     models: WatchedModels[Any], impression_log: Path | None, *, remote_encoder: bool
 ) -> "RankerService":
-    from backlist_ranker.telemetry.impressions import ImpressionLog
     from backlist_ranker.api.service import RankerService
+    from backlist_ranker.telemetry.impressions import ImpressionLog
 
     return RankerService(
         models, ImpressionLog(impression_log) if impression_log else None, remote_encoder=remote_encoder

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from backlist.client import AsyncClient, Client
-    from backlist.errors import BacklistError
     from backlist.client.requests import recommend_request
-    from backlist_trainer.api import compare, evaluate, export, inspect, train
+    from backlist.errors import BacklistError
     from backlist_local.client import LocalClient
+    from backlist_trainer.api import compare, evaluate, export, inspect, train
 
 __all__ = [
     "AsyncClient",

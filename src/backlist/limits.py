@@ -3,6 +3,8 @@
 from backlist.errors import InputError
 
 DEFAULT_COUNT = 20
+DEFAULT_STORE = "backlist-store"
+DEFAULT_MODEL = "default"
 DEFAULT_LABEL = "stable"
 CANARY_LABEL = "canary"
 DEFAULT_CANARY_SHARE = 0.1

@@ -7,7 +7,8 @@ import typer
 from typer import Argument, Option
 
 from backlist.errors import BacklistError, InputError
-from backlist_cli.options import DEFAULT_MODEL, DEFAULT_STORE, ModelOption, StoreOption, open_store
+from backlist.limits import DEFAULT_MODEL, DEFAULT_STORE
+from backlist_cli.options import ModelOption, StoreOption, open_store
 
 app = typer.Typer()
 
@@ -65,7 +66,7 @@ def _set_blocked(store: str, model: str, ids: list[str] | None, file: Path | Non
         return
     # A slip in an id would otherwise leave the item on show without a word.
     try:
-        if unknown := set(item_ids).difference(opened.load(model, to_serve=True).item_ids):
+        if unknown := set(item_ids).difference(opened.load(model, to_serve=True).catalogue.ids):
             display.remark(f"warning: the stable version does not know {', '.join(sorted(unknown)[:10])}")
     except BacklistError as error:
         display.remark(f"warning: the block is stored, but its ids could not be checked: {error}")

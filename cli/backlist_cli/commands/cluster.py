@@ -32,9 +32,8 @@ def tune(
     """Search settings on validation data with Ray Tune. Each trial has one worker; those that you --set stay fixed."""
     import yaml
 
+    from backlist_cli.output import display, narration
     from backlist_trainer import api
-    from backlist_cli.output import display
-    from backlist_cli.output import narration
     from backlist_trainer.cluster.connection import ray_session
     from backlist_trainer.training.compute import Compute
 

@@ -7,10 +7,8 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from backlist.limits import DEFAULT_COUNT, DEFAULT_LABEL
+from backlist.limits import DEFAULT_COUNT, DEFAULT_LABEL, DEFAULT_MODEL, DEFAULT_STORE
 from backlist_cli.options import (
-    DEFAULT_MODEL,
-    DEFAULT_STORE,
     Configuration,
     Dial,
     EventsArgument,
@@ -49,8 +47,8 @@ def demo(
 @with_groups
 def inspect(events: EventsArgument, sides: SideFiles, reading: Reading, as_json: JsonOption = False) -> None:
     """Show how a log is read. That is its columns' roles, its counts, what is dropped and which methods suit it."""
-    from backlist_trainer import api
     from backlist_cli.output import narration
+    from backlist_trainer import api
 
     facts = api.inspect(events, **vars(sides), **vars(reading))
     print(json.dumps(facts, indent=1)) if as_json else narration.tell_inspection(facts)
@@ -73,9 +71,8 @@ def train(
     reading: Reading,
 ) -> None:
     """Fit a model, calibrate its novelty modes and publish it. Exits with 3 if the version fails the gate."""
+    from backlist_cli.output import display, narration
     from backlist_trainer import api
-    from backlist_cli.output import display
-    from backlist_cli.output import narration
 
     with display.progress() as progress:
         release = api.train(
@@ -113,8 +110,9 @@ def evaluate(
     reading: Reading,
 ) -> None:
     """Measure a stored model on later events. Each mode stands beside the baselines."""
-    from backlist_trainer import api
+    from backlist.bundle.metrics import Results
     from backlist_cli.output import narration
+    from backlist_trainer import api
 
     figures = api.evaluate(
         test,
@@ -127,7 +125,9 @@ def evaluate(
         report=report,
         **dial.given() | vars(reading),
     )
-    print(json.dumps(figures, indent=1)) if as_json else narration.tell_results(figures)
+    print(json.dumps(figures, indent=1)) if as_json else narration.tell_results(
+        Results.model_validate(figures, extra="ignore")
+    )
 
 
 @app.command()
@@ -150,9 +150,8 @@ def compare(
     reading: Reading,
 ) -> None:
     """Rank the methods that suit a log, trained on one split."""
+    from backlist_cli.output import display, narration
     from backlist_trainer import api
-    from backlist_cli.output import display
-    from backlist_cli.output import narration
 
     with display.progress() as progress:
         figures = api.compare(

@@ -8,9 +8,8 @@ import typer
 from typer import Argument, Option
 
 from backlist.errors import InputError
+from backlist.limits import DEFAULT_MODEL, DEFAULT_STORE
 from backlist_cli.options import (
-    DEFAULT_MODEL,
-    DEFAULT_STORE,
     Dial,
     JsonOption,
     LabelOption,
@@ -97,8 +96,8 @@ def export(
     reading: Reading,
 ) -> None:
     """Write a list for every user, or for every session of a file."""
-    from backlist_trainer import api
     from backlist_cli.output import display
+    from backlist_trainer import api
 
     fields = {"mode": mode, "version": version, "label": label, **dial.given()}
     lists = api.export(output, store=store, model=model, sessions=sessions, **fields | vars(reading))

@@ -8,21 +8,13 @@ import typer
 from typer import Argument, Option
 
 from backlist.errors import BundleError, NotFoundError
-from backlist.limits import CANARY_LABEL, DEFAULT_LABEL
+from backlist.limits import CANARY_LABEL, DEFAULT_LABEL, DEFAULT_MODEL, DEFAULT_STORE
 from backlist_cli.commands import blocks as commands_blocking
-from backlist_cli.options import (
-    DEFAULT_MODEL,
-    DEFAULT_STORE,
-    JsonOption,
-    LabelOption,
-    ModelOption,
-    ShareOption,
-    StoreOption,
-    open_store,
-)
+from backlist_cli.options import JsonOption, LabelOption, ModelOption, ShareOption, StoreOption, open_store
 
 if TYPE_CHECKING:
-    from backlist.store import Label, Store
+    from backlist.store import Store
+    from backlist.store.labels import Label
 
 app = typer.Typer(help="Manage a store's versions, labels and blocked items.", no_args_is_help=True)
 app.add_typer(commands_blocking.app)
@@ -71,7 +63,7 @@ def _facts(store: "Store", model: str, version: str, all_labels: dict[str, "Labe
         manifest = store.manifest(model, version)
     except (BundleError, NotFoundError) as error:
         return facts | {"problem": str(error)}
-    hit_rate = manifest.metrics["results"]["x=1"]["hit_rate"]
+    hit_rate = manifest.measured.results["x=1"].hit_rate
     return facts | {
         "method": manifest.method,
         "events": manifest.data.events,

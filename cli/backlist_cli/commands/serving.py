@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from backlist.limits import ENCODER_PORT, RANKER_PORT
-from backlist_cli.options import DEFAULT_STORE, StoreOption, with_groups
+from backlist.limits import DEFAULT_STORE, ENCODER_PORT, RANKER_PORT
+from backlist_cli.options import StoreOption, with_groups
 
 app = typer.Typer()
 

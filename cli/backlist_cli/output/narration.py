@@ -3,10 +3,9 @@
 import shlex
 from typing import TYPE_CHECKING, Any
 
+from backlist.bundle.metrics import RELEVANCE_ONLY, STALE_DAYS, Results
 from backlist_cli.output.display import percent, remark, say, table
-from backlist_trainer.publishing.catalogue import STALE_DAYS
 from backlist_trainer.readers.options import Reading
-from backlist_trainer.evaluation.naming import hit_rate_name
 
 if TYPE_CHECKING:
     from backlist_trainer.training.release import Release
@@ -52,50 +51,48 @@ def _treatments(reading: dict[str, Any]) -> list[str]:
     return [*(f"dropped {rows:,}: {reason}" for reason, rows in reading["dropped"].items()), *reading["notes"]]
 
 
-def tell_results(figures: dict[str, Any]) -> None:
-    count = figures["count"]
+def tell_results(results: Results) -> None:
+    count = results.count
     say(
-        f"{figures['targets']:,} events in {figures['cases']:,} cases; "
-        f"{figures['protocol']}; exclude_seen={figures['exclude_seen']}"
+        f"{results.targets:,} events in {results.cases:,} cases; {results.protocol}; exclude_seen={results.exclude_seen}"
     )
     table(
-        ["", "x", hit_rate_name(figures), f"MRR@{count}", f"NDCG@{count}", "Tail share", "Coverage"],
+        ["", "x", results.hit_rate_name, f"MRR@{count}", f"NDCG@{count}", "Tail share", "Coverage"],
         [
             [
-                "relevance only" if name == "x=1" else name,
-                f"{result['x']:g}" if "x" in result else "",
-                f"{percent(result['hit_rate'])} ±{100 * result['hit_rate_margin']:.2f}",
-                *(percent(result[metric]) for metric in ("mrr", "ndcg", "tail_share", "coverage")),
+                "relevance only" if name == RELEVANCE_ONLY else name,
+                "" if own.x is None else f"{own.x:g}",
+                f"{percent(own.hit_rate)} ±{100 * own.hit_rate_margin:.2f}",
+                *map(percent, (own.mrr, own.ndcg, own.tail_share, own.coverage)),
             ]
-            for name, result in figures["results"].items()
+            for name, own in results.results.items()
         ],
     )
-    if errors := figures.get("ratings"):
-        say(f"Ratings: MAE {errors['mae']:.4f}, RMSE {errors['rmse']:.4f}")
+    if errors := results.ratings:
+        say(f"Ratings: MAE {errors.mae:.4f}, RMSE {errors.rmse:.4f}")
 
 
 def tell_release(release: "Release", store: str) -> None:
     bundle = release.trained.bundle
     manifest = bundle.manifest
-    catalogue = manifest.metrics["catalogue"]
-    tell_results(manifest.metrics)
-    say(f"Index: {manifest.index.factory}, recall@30 {manifest.index.recall:.4f}; {catalogue['live']:,} live items")
-    if catalogue["retired"]:
-        say(f"{catalogue['retired']:,} items are retired: they count in histories, and are never listed")
-    if catalogue["only_anonymous"]:
-        say(f"{catalogue['only_anonymous']:,} items have only events without a user, and a user model cannot list them")
-    if catalogue["outlier_events"]:
+    facts = manifest.measured.catalogue
+    tell_results(manifest.measured)
+    say(f"Index: {manifest.index.factory}, recall@30 {manifest.index.recall:.4f}; {facts.live:,} live items")
+    if facts.retired:
+        say(f"{facts.retired:,} items are retired: they count in histories, and are never listed")
+    if facts.only_anonymous:
+        say(f"{facts.only_anonymous:,} items have only events without a user, and a user model cannot list them")
+    if facts.outlier_events:
         say(
-            f"{catalogue['outlier_events']:,} events were left out of the fit: they come from visitors "
+            f"{facts.outlier_events:,} events were left out of the fit: they come from visitors "
             "who have far more than any other, as crawlers do"
         )
-    if catalogue.get("listed_without_events"):
-        say(f"{catalogue['listed_without_events']:,} items of the item file have no event, and are not served")
-    if catalogue.get("stale"):
+    if facts.listed_without_events:
+        say(f"{facts.listed_without_events:,} items of the item file have no event, and are not served")
+    if facts.stale:
         say(
-            f"{catalogue['stale']:,} live items had no event in the last {STALE_DAYS} days, and fill "
-            f"{catalogue['stale_share']:.1%} of the lists: "
-            f"retire them with --items or --set retire_after_days={STALE_DAYS}"
+            f"{facts.stale:,} live items had no event in the last {STALE_DAYS} days, and fill "
+            f"{facts.stale_share:.1%} of the lists: retire them with --items or --set retire_after_days={STALE_DAYS}"
         )
     if release.label:
         say(f"Published {bundle.model}/{bundle.version} ({manifest.method}) as {release.label}")
@@ -115,7 +112,7 @@ def tell_comparison(figures: dict[str, Any]) -> None:
     table(
         [
             "",
-            hit_rate_name(figures),
+            figures["hit_rate_name"],
             f"NDCG@{count}",
             "Tail share",
             "Coverage",

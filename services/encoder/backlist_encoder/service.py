@@ -3,17 +3,17 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
-from backlist.rpc import costs
 from backlist import limits
 from backlist.errors import InputError
+from backlist.rpc import costs
+from backlist.rpc.converters import positions_by_key, write_queries
 from backlist.rpc.tensors import pack_queries
+from backlist.rpc.validation import check_subject
 from backlist.serving.admission import Call
 from backlist.serving.batching import MAX_JOINED, MAX_JOINED_BYTES, Batcher
 from backlist.serving.interceptor import Handler
 from backlist.v1 import encoder_pb2 as pb
 from backlist.v1.types_pb2 import Subject
-from backlist.rpc.validation import check_subject
-from backlist.rpc.converters import positions_by_key, write_queries
 from backlist_encoder.encoder import Encoder
 
 # `EncodePacked` cannot answer in slices, so its work in one call is bounded. A ranker sends far less.

@@ -6,14 +6,14 @@ from typing import Unpack
 
 from backlist.bundle import Bundle
 from backlist.client.requests import RecommendFields, SimilarFields, message_fields, recommend_request
-from backlist.store.resolver import ModelsOnDemand
+from backlist.limits import DEFAULT_MODEL, DEFAULT_STORE
 from backlist.store import Store
+from backlist.store.resolver import ModelsOnDemand
 from backlist.v1 import ranker_pb2 as pb
-from backlist_cli.options import DEFAULT_MODEL, DEFAULT_STORE
 from backlist_encoder.encoder import Encoder
 from backlist_ranker.api.model import Model
-from backlist_ranker.pipeline import Ranker
 from backlist_ranker.api.recommender import Recommender
+from backlist_ranker.pipeline import Ranker
 
 
 def build_model(bundle: Bundle, gpu: int | None = None) -> Model[Encoder]:
@@ -39,4 +39,4 @@ class LocalClient:
 
     def item_name(self, model: str, item_id: str, version: str = "") -> str:
         """From the item file, or else the id."""
-        return self.models.resolve(model, version)[0].ranker.bundle.item_name(item_id)
+        return self.models.resolve(model, version)[0].ranker.bundle.catalogue.name_of(item_id)

@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
+from backlist.core.choices import ExcludeSeen, Scoring
 from backlist.errors import InputError
-from backlist.limits import DEFAULT_COUNT, DEFAULT_LABEL
-from backlist.bundle.manifest import ExcludeSeen, Scoring
-from backlist.store import Store, check_name
-from backlist_cli.options import DEFAULT_MODEL, DEFAULT_STORE
+from backlist.limits import DEFAULT_COUNT, DEFAULT_LABEL, DEFAULT_MODEL, DEFAULT_STORE
+from backlist.store import Store
+from backlist.store.layout import check_name
+from backlist_trainer.dataset.events import Dataset
+from backlist_trainer.fitting.progress import Progress, silent
+from backlist_trainer.fitting.settings import explain
 from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.readers.inspection import describe
 from backlist_trainer.readers.options import Reading, ReadOptions
 from backlist_trainer.readers.roles import ITEMS
 from backlist_trainer.readers.sources import Data
 from backlist_trainer.readers.tables import read_table
-from backlist_trainer.dataset.events import Dataset
-from backlist_trainer.fitting.progress import Progress, silent
-from backlist_trainer.fitting.settings import explain
 
 if TYPE_CHECKING:
     from backlist_trainer.training.compute import Compute
@@ -67,9 +67,11 @@ def train(
     if report:
         from backlist_trainer.evaluation.holdout import Evaluation
         from backlist_trainer.evaluation.report.page import write_report
+        from backlist_trainer.evaluation.summary import summarise
 
         trained = release.trained
-        write_report(Path(report), Evaluation.of(trained.validation, trained.bundle.manifest.metrics["protocol"]))
+        results = summarise(trained.validation, trained.bundle.manifest.measured.protocol)
+        write_report(Path(report), Evaluation(results, trained.validation))
     return release
 
 
@@ -125,7 +127,7 @@ def evaluate(
         from backlist_trainer.evaluation.report.page import write_report
 
         write_report(Path(report), evaluation)
-    return evaluation.figures
+    return evaluation.as_json()
 
 
 def compare(
@@ -145,8 +147,8 @@ def compare(
     **options: Any,
 ) -> dict[str, Any]:
     """Trains every method that suits the data on one split, and ranks them with the baselines."""
-    from backlist_trainer.training import comparison
     from backlist_trainer.evaluation.holdout import Protocol
+    from backlist_trainer.training import comparison
 
     compute, reading = _take_compute(options)
     dataset, has_sessions = _read(events, items, users, reading, on_read)
@@ -168,8 +170,9 @@ def export(
     `options` may also be those of `recommend`, such as `count`, `mode` and `version`.
     """
     from backlist.client.requests import SimilarFields, recommend_request
-    from backlist_local.client import LocalClient
-    from backlist_trainer.batch import export as batch_export
+    from backlist_encoder.encoder import Encoder
+    from backlist_ranker.pipeline import Ranker
+    from backlist_trainer.batch.export import logged_sessions, trained_users, write_lists
 
     check_writable(output)
     if Path(output).suffix.lower() not in (".csv", ".parquet"):
@@ -177,11 +180,13 @@ def export(
     # `where` is a filter of items to `recommend`, but here it is the reader's.
     fields = {name: options.pop(name) for name in SimilarFields.__annotations__.keys() & options.keys() - {"where"}}
     request, reading = recommend_request(model, **fields), read_options({**options, "keep_session_ids": True})
-    loaded = LocalClient(store).models.resolve(model, request.version, request.label)[0]
-    bundle = loaded.ranker.bundle
+    opened = Store(store)
+    bundle = opened.load(model, request.version, request.label, to_serve=True)
+    ranker = Ranker(bundle)
+    ranker.filter.block(opened.blocked(model))
     log = None if sessions is None else read_dataset(sessions, options=reading)[0].log
-    subjects, keys = batch_export.trained_users(bundle) if log is None else batch_export.logged_sessions(bundle, log)
-    batch_export.write_lists(Path(output), loaded.ranker, loaded.encoder, request, subjects, keys)
+    subjects, keys = trained_users(bundle) if log is None else logged_sessions(bundle, log)
+    write_lists(Path(output), ranker, Encoder(bundle), request, subjects, keys)
     return len(subjects)
 
 

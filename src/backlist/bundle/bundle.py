@@ -1,136 +1,94 @@
-"""One version of a model, in memory and as files. No file holds code or pickles."""
+"""One version of a model in memory: its manifest and its typed parts."""
 
-import hashlib
-import io
-import json
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
-
-from backlist.core.arrays import Array, Ints, Mask
-from backlist.core.queries import UNKNOWN
-from backlist.errors import BundleError
-from backlist.bundle.manifest import FORMAT_VERSION, Manifest
-from backlist.bundle.migrations import from_format_1
-from backlist.core.novelty import tail_mask
-
-MANIFEST_FILE = "manifest.json"
-INDEX_FILE = "index.faiss"
-ENCODER_FILE = "encoder.onnx"
-RESCORER_FILE = "rescorer.onnx"
+from backlist.bundle.catalogue import Catalogue, Users
+from backlist.bundle.embedders import Embedder, GraphFilter, UserClusters
+from backlist.bundle.manifest import Manifest
+from backlist.bundle.part import Part, Sizes
+from backlist.bundle.parts import ItemNeighbours, ItemVectors, SearchIndex, UserVectors
+from backlist.bundle.ratings import RatingModel
+from backlist.bundle.rescorers import Rescorer
+from backlist.core.arrays import Ints
+from backlist.core.choices import Audience
+from backlist.core.histories import Histories
 
 
-@dataclass
-class Bundle:
+@dataclass(kw_only=True, eq=False)
+class ModelParts:
+    """Holds the parts that a method fits. A part is checked after those that stand above it."""
+
+    items: ItemVectors
+    user_vectors: UserVectors | None = None
+    ratings: RatingModel | None = None
+    clusters: UserClusters | None = None
+    graph_filter: GraphFilter | None = None
+    embedder: Embedder
+    rescorer: Rescorer | None = None
+
+    def named(self) -> Iterator[tuple[str, Part]]:
+        """Yields each part that is present, with its field's name."""
+        return ((own.name, part) for own in fields(self) if isinstance(part := getattr(self, own.name), Part))
+
+    def select(self, axis: str, rows: Ints, count: int) -> Self:
+        """Keeps these of the `count` items or users in every part."""
+        parts: dict[str, Any] = {name: part.select(axis, rows, count) for name, part in self.named()}
+        return replace(self, **parts)
+
+
+@dataclass(kw_only=True, eq=False)
+class Bundle(ModelParts):
+    """Holds everything that the encoder and the ranker need to serve one version."""
+
     manifest: Manifest
-    arrays: dict[str, Array] = field(default_factory=dict)  # Saved as NAME.npy.
-    tables: dict[str, Any] = field(default_factory=dict)  # Saved as NAME.json.
-    blobs: dict[str, bytes] = field(default_factory=dict)  # By file name.
+    catalogue: Catalogue
+    users: Users = field(default_factory=Users.none)
+    index: SearchIndex | None = None  # None only while the trainer builds it.
+    baseline: ItemNeighbours | None = None  # None in a server.
     model: str = ""
     version: str = ""
 
     @property
-    def item_ids(self) -> list[str]:
-        ids: list[str] = self.tables["item_ids"]
-        return ids
+    def audience(self) -> Audience:
+        """The kind of subject that the model was trained for."""
+        return "users" if self.users.ids else "sessions"
+
+    @property
+    def dimensions(self) -> int:
+        """The length of a query's vector."""
+        return int(self.items.vectors.shape[1])
+
+    @property
+    def state_width(self) -> int:
+        """The length of a query's state."""
+        states = self.user_vectors.states if self.user_vectors else None
+        return 0 if states is None else int(states.shape[1])
 
     @cached_property
-    def item_rows(self) -> dict[str, int]:
-        return rows_by_id(self.item_ids)
+    def histories(self) -> Histories:
+        """Joins the trained users' items with a subject's fresh events."""
+        return Histories(self.users.seen, self.users.ratings, self.users.disliked, self.manifest.dislikes_below)
 
-    @cached_property
-    def user_rows(self) -> dict[str, int]:
-        return rows_by_id(self.tables.get("user_ids", []))
+    def amend(self, **changes: Any) -> None:
+        """Changes fields of the manifest."""
+        self.manifest = self.manifest.model_copy(update=changes)
 
-    @cached_property
-    def tail(self) -> Mask:
-        """For each item, whether it is in the long tail. A retired one is not."""
-        clicks, live = self.arrays["item_clicks"], self.manifest.live_items
-        return np.pad(tail_mask(clicks[:live]), (0, len(clicks) - live))
-
-    def amend(self, **fields: Any) -> None:
-        self.manifest = self.manifest.model_copy(update=fields)
-
-    def item_name(self, item_id: str) -> str:
-        """The name from the item file, or else the id."""
-        names: list[str | None] = self.tables.get("item_names", [])
-        return (names and item_id in self.item_rows and names[self.item_rows[item_id]]) or item_id
-
-
-def rows_by_id(ids: list[str]) -> dict[str, int]:
-    return dict(zip(ids, range(len(ids)), strict=True))
-
-
-def rows_in(ids: list[str], rows: dict[str, int]) -> Ints:
-    return np.array([rows.get(one, UNKNOWN) for one in ids], np.int64)
-
-
-def pack(bundle: Bundle) -> tuple[str, dict[str, bytes]]:
-    """The bundle's version and its files, with the manifest last."""
-    files = dict(bundle.blobs)
-    for name, table in bundle.tables.items():
-        files[f"{name}.json"] = json.dumps(table, separators=(",", ":")).encode()
-    for name, array in bundle.arrays.items():
-        buffer = io.BytesIO()
-        np.save(buffer, np.ascontiguousarray(array), allow_pickle=False)
-        files[f"{name}.npy"] = buffer.getvalue()
-    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    manifest = bundle.manifest.model_copy(update={"format_version": FORMAT_VERSION, "checksums": checksums})
-    files[MANIFEST_FILE] = manifest.model_dump_json(indent=1).encode()
-    return f"{manifest.created_at:%Y%m%d-%H%M%S}-{_seal(files[MANIFEST_FILE])}", files
-
-
-def parse_manifest(content: bytes, model: str, version: str) -> Manifest:
-    try:
-        fields = json.loads(content)
-        if (format_version := fields["format_version"]) > FORMAT_VERSION:
-            raise BundleError(
-                f"{model}/{version} has bundle format {format_version}, "
-                f"and this Backlist reads formats up to {FORMAT_VERSION}: upgrade it"
-            )
-        if not version.endswith(_seal(content)):
-            raise BundleError(f"{model}/{version}: {MANIFEST_FILE} was altered")
-        # A later release may add a field that this one can do without.
-        return Manifest.model_validate(from_format_1(fields) if format_version == 1 else fields, extra="ignore")
-    except (ValueError, KeyError, TypeError) as error:
-        raise BundleError(f"{model}/{version}: {MANIFEST_FILE} is damaged") from error
-
-
-def unpack(
-    manifest: Manifest, read: Callable[[str, str], memoryview], model: str, version: str, to_serve: bool
-) -> Bundle:
-    """`read` takes a file's name and its checksum."""
-    bundle = Bundle(manifest, model=model, version=version)
-    for name, checksum in manifest.checksums.items():
-        stem, _, suffix = name.rpartition(".")
-        if to_serve and stem.startswith("baseline_"):
-            continue
-        content = read(name, checksum)
-        if hashlib.sha256(content).hexdigest() != checksum:
-            raise BundleError(f"{model}/{version}: {name} is truncated or altered")
-        if suffix == "npy":
+    def check(self, *, with_index: bool = True) -> None:
+        """Raises ValueError unless the parts fit together."""
+        sizes = Sizes(items=len(self.catalogue), users=len(self.users))
+        sizes["state numbers"] = self.state_width
+        for name, part in self.named():
             try:
-                bundle.arrays[stem] = _array_in(content)
-            except ValueError as error:
-                raise BundleError(f"{model}/{version}: {name} is not a plain array") from error
-        elif suffix == "json":
-            bundle.tables[stem] = json.loads(bytes(content))
-        else:
-            bundle.blobs[name] = bytes(content)
-    return bundle
+                part.check(name, sizes)
+            except KeyError as error:
+                raise ValueError(f"{name} needs a part that has {error.args[0]}") from error
+        if (with_index and self.index is None) or (self.audience == "users") != (self.user_vectors is not None):
+            raise ValueError("it lacks its index or its users' vectors")
 
-
-def _array_in(content: memoryview) -> Array:
-    """Without a copy. NumPy refuses to make objects from a buffer, so no pickle can run."""
-    header = io.BytesIO(content[:4096])
-    np.lib.format.read_magic(header)
-    shape, _, kind = np.lib.format.read_array_header_1_0(header)
-    return np.frombuffer(content, kind, offset=header.tell()).reshape(shape)
-
-
-def _seal(manifest: bytes) -> str:
-    """Ends a version's name, so that the name vouches for the manifest as the manifest does for the files."""
-    return hashlib.sha256(manifest).hexdigest()[:8]
+    def drop_serialized(self) -> None:
+        """Frees the index's and the networks' bytes, once FAISS and ONNX Runtime hold their own copies."""
+        for _, part in self.named():
+            vars(part).update({name: b"" for name, value in vars(part).items() if isinstance(value, bytes)})

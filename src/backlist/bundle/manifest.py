@@ -1,29 +1,25 @@
 """The description of a bundle: `manifest.json`."""
 
 from datetime import datetime
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
+
+from backlist.bundle.metrics import OperatingPoint, TrainingMetrics
+from backlist.core.choices import ExcludeSeen, Mode, Scoring
+from backlist.core.records import Record
 
 FORMAT_VERSION = 2
 
-Scoring = Literal["novelty", "personalized", "long_tail"]
-Mode = Literal["accurate", "balanced", "novel"]
-ExcludeSeen = Literal["none", "last", "all"]
-
-SCORINGS: tuple[Scoring, ...] = get_args(Scoring)
-MODES: tuple[Mode, ...] = get_args(Mode)
-EXCLUDE_SEEN: tuple[ExcludeSeen, ...] = get_args(ExcludeSeen)
-
 # Each mode's x: by scoring, by `exclude_seen`, by list length and by pool.
 ModeXs = dict[Scoring, dict[ExcludeSeen, dict[int, dict[int, dict[Mode, float]]]]]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+# What each mode gave at the model's defaults: by scoring and by list length.
+Calibration = dict[Scoring, dict[int, dict[Mode, OperatingPoint]]]
 
 
 class DataSummary(Record):
+    """Holds an event log's counts, and a hash by which the same log is recognised."""
+
     fingerprint: str
     events: int
     items: int
@@ -32,51 +28,47 @@ class DataSummary(Record):
 
 
 class Ranking(Record):
-    """What the ranker does unless a request says otherwise."""
+    """Holds the ranker's defaults, and the constants of its scorings."""
 
     scoring: Scoring
     pool: int
     exclude_seen: ExcludeSeen
     temperature: float = 1.0  # Divides a method's scores into logits.
-    width: float
-    power: float
-    population_mean: float
+    width: float  # PERSONALIZED's, in standard deviations of a subject's rarities.
+    power: float  # PERSONALIZED's, on an item's scaled rarity.
+    population_mean: float  # Of the rarity of the items in all histories.
     population_spread: float
 
 
 class IndexPlan(Record):
+    """Says which FAISS index a bundle has, and how hard to search it."""
+
     factory: str  # In the notation of `faiss.index_factory`.
     oversample: float = 1  # Candidates that are scored exactly, for each one wanted.
-    probes: int | None = None
+    probes: int | None = None  # How many IVF lists are scanned.
     recall: float | None = None
 
 
-class OperatingPoint(Record):
-    """A mode's x, and what it gave on validation data."""
-
-    x: float
-    hit_rate: float
-    tail_share: float
-    coverage: float
-
-
 class Manifest(Record):
-    format_version: int = FORMAT_VERSION
+    """Says how a version was trained, what was measured of it, and which files it has."""
+
+    format_version: int = FORMAT_VERSION  # As it was stored.
     created_at: datetime
     method: str
     settings: dict[str, Any]
     data: DataSummary
     latest_event_time: float | None = None  # In seconds since 1970.
     dislikes_below: float = 0.0  # A rating under this is a dislike.
-    encoder: str  # The kind of encoder that reads this bundle.
-    encoder_options: dict[str, Any]
-    state_width: int = 0
-    rescore_depth: int = 0  # How many candidates a rescorer sees.
-    live_items: int  # The first rows of the catalogue. The others are retired, and count only in histories.
     ranking: Ranking
     index: IndexPlan
-    calibration: dict[Scoring, dict[int, dict[Mode, OperatingPoint]]] = {}  # By list length, at the model's defaults.
-    mode_xs: ModeXs = {}
-    metrics: dict[str, Any] = {}
+    calibration: Calibration = Field(default_factory=dict)
+    mode_xs: ModeXs = Field(default_factory=dict)
+    metrics: TrainingMetrics | None = None  # None only while the trainer measures them.
     metrics_measured: Literal["on validation data, before catch-up"] = "on validation data, before catch-up"
-    checksums: dict[str, str] = {}
+    checksums: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def measured(self) -> TrainingMetrics:
+        """The metrics of a finished version."""
+        assert self.metrics is not None
+        return self.metrics

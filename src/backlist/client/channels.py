@@ -9,9 +9,9 @@ from typing import Any, TypeVar, cast
 
 import grpc
 
+from backlist.client.credentials import Credentials
 from backlist.errors import error_for_status
 from backlist.limits import MAX_RESPONSE_BYTES
-from backlist.client.credentials import Credentials
 from backlist.v1.encoder_pb2_grpc import EncoderServiceStub
 from backlist.v1.ranker_pb2_grpc import RankerServiceStub
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Generic, Self, TypeVar, Unpack
 
 from backlist.client.channels import AsyncChannels, BlockingChannels, Method, Request, Response
-from backlist.limits import RANKER_PORT
+from backlist.client.credentials import Credentials
 from backlist.client.requests import (
     EncodeFields,
     ListFields,
@@ -14,7 +14,7 @@ from backlist.client.requests import (
     message_fields,
     recommend_request,
 )
-from backlist.client.credentials import Credentials
+from backlist.limits import RANKER_PORT
 from backlist.v1 import encoder_pb2, ranker_pb2
 from backlist.v1.types_pb2 import Query
 

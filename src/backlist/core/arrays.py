@@ -36,13 +36,14 @@ def kernel(function: Function) -> Function:
 
 
 def offsets_of(lengths: Array) -> Ints:
+    """Returns where each row of these lengths begins, and where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def spans(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
-    """The positions of all ranges [start, stop) end to end, and where each range begins."""
+    """Returns the positions of all ranges [start, stop) end to end, and where each range begins."""
     lengths = stops - starts
     offsets = offsets_of(lengths)
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths), offsets
@@ -50,30 +51,31 @@ def spans(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
 
 @dataclass(slots=True)
 class Ragged:
-    """Rows of integers of unequal length. Row r is `values[offsets[r]:offsets[r + 1]]`."""
+    """Holds rows of integers of unequal length. Row r is `values[offsets[r]:offsets[r + 1]]`."""
 
-    values: Ints
-    offsets: Ints
+    values: Array  # [all values], of an integer type.
+    offsets: Ints  # [rows + 1]
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[int]]) -> Self:
+        """Makes one from lists."""
         offsets = np.array([0, *accumulate(map(len, rows))], np.int64)
         return cls(np.fromiter(chain.from_iterable(rows), np.int64), offsets)
 
     @classmethod
     def of_known(cls, values: Ints) -> "Ragged":
-        """A row for each value, which is empty where the value is negative."""
-        rows = cls(values, np.arange(len(values) + 1))
-        return rows if values.min(initial=0) >= 0 else rows.where(values >= 0)
+        """Makes a row for each value, which is empty where the value is negative."""
+        return cls(values, np.arange(len(values) + 1)).known()
 
     @classmethod
     def empty(cls, rows: int) -> Self:
+        """Makes rows with no values."""
         return cls(np.empty(0, np.int64), np.zeros(rows + 1, np.int64))
 
     @classmethod
     def grouped(cls, row_of_value: Array, values: Array, rows: int) -> Self:
-        """Values keep their order within a row."""
-        ordered = values[np.argsort(row_of_value, kind="stable")].astype(np.int64, copy=False)
+        """Puts each value in its row, keeping their order."""
+        ordered = values[group_order(row_of_value, rows)].astype(np.int64, copy=False)
         return cls(ordered, offsets_of(np.bincount(row_of_value, minlength=rows)))
 
     def __len__(self) -> int:
@@ -84,30 +86,43 @@ class Ragged:
 
     @property
     def lengths(self) -> Ints:
+        """The length of each row."""
         return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def row_of_value(self) -> Ints:
+        """The row that each value is in."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def positions(self, rows: Array) -> tuple[Ints, Ints]:
-        """Where these rows' values stand, and the offsets that they would have on their own."""
+        """Returns where these rows' values stand, and the offsets that they would have on their own."""
         return spans(self.offsets[rows], self.offsets[rows + 1])
 
     def take(self, rows: Array) -> "Ragged":
+        """Returns these rows."""
         positions, offsets = self.positions(rows)
         return Ragged(self.values[positions], offsets)
 
     def beside(self, others: "Ragged") -> "Ragged":
-        """Each row, followed by the same row of `others`."""
+        """Returns each row followed by the same row of `others`."""
         if not len(others.values):
             return self
+        if not len(self.values):
+            return others
         ends = np.repeat(self.offsets[1:], others.lengths)
         return Ragged(np.insert(self.values, ends, others.values), self.offsets + others.offsets)
 
     def distinct(self) -> "Ragged":
-        """Without repeats. Of equal values in a row, the last stays."""
+        """Drops repeats. Of equal values in a row, the last stays."""
         return self.where(last_of_equals(self.values, self.offsets))
+
+    def renumbered(self, numbers: Array) -> "Ragged":
+        """Replaces each value v by `numbers[v]`."""
+        return Ragged(numbers[self.values], self.offsets)
+
+    def known(self) -> "Ragged":
+        """Drops the negative values, which stand for unknown ids."""
+        return self if self.values.min(initial=0) >= 0 else self.where(self.values >= 0)
 
     def found_in(self, others: "Ragged") -> Mask:
         """Flags each value that the same row of `others` has too."""
@@ -115,7 +130,7 @@ class Ragged:
         return np.isin(self.row_of_value * width + self.values, others.row_of_value * width + others.values)
 
     def where(self, keep: Mask) -> "Ragged":
-        """The same rows, with only the values to keep."""
+        """Returns the same rows with only the values to keep."""
         return Ragged(self.values[keep], offsets_of(keep)[self.offsets])
 
 
@@ -127,7 +142,7 @@ def last_of_equals(values: Ints, offsets: Ints) -> Mask:
 
 @kernel
 def later_repeats(values: Array, offsets: Ints) -> Array:
-    """How often each value comes again later in its row. Values are not negative."""
+    """Counts how often each value comes again later in its row. Values are not negative."""
     repeats = np.empty(len(values), np.int32)
     counts = np.zeros(values.max() + 1 if len(values) else 0, np.int32)
     for row in range(len(offsets) - 1):
@@ -137,3 +152,18 @@ def later_repeats(values: Array, offsets: Ints) -> Array:
         for position in range(offsets[row], offsets[row + 1]):
             counts[values[position]] = 0
     return repeats
+
+
+@kernel
+def group_order(groups: Array, count: int) -> Ints:
+    """Returns a stable argsort of numbers below `count`, by counting sort."""
+    ends = np.zeros(count + 1, np.int64)
+    for group in groups:
+        ends[group + 1] += 1
+    for group in range(count):
+        ends[group + 1] += ends[group]
+    order = np.empty(len(groups), np.int64)
+    for position in range(len(groups)):
+        order[ends[groups[position]]] = position
+        ends[groups[position]] += 1
+    return order

@@ -3,58 +3,58 @@
 import numpy as np
 
 from backlist.core.arrays import Array, Floats, Ints, Ragged, kernel, last_of_equals, spans
+from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Subjects
-from backlist.bundle import Bundle
 
 # Fading goes by position, not by date: many users give all their ratings on one day.
 HALF_LIFE_ITEMS = 10
 
 
 class Histories:
-    """What subjects have chosen: a trained user's distinct items, oldest first, then their fresh events."""
+    """Joins what trained users chose with their subjects' fresh events."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        arrays, self._dislikes_below = bundle.arrays, bundle.manifest.dislikes_below
-        self._items, self._ratings = arrays.get("seen_items"), arrays.get("seen_ratings")
-        offsets = arrays.get("seen_offsets", np.zeros(1, np.int64))
-        # An empty row at the end, which is where UNKNOWN points.
-        self._starts, self._stops = np.append(offsets[:-1], 0), np.append(offsets[1:], 0)
-        self._disliked = None
-        if "disliked_items" in arrays:
-            offsets = arrays["disliked_offsets"]
-            self._disliked = Ragged(arrays["disliked_items"], np.append(offsets, offsets[-1]))
+    def __init__(self, seen: Ragged, ratings: Floats | None, disliked: Ragged | None, dislikes_below: float) -> None:
+        """The first three have the trained users' rows, as in the bundle's `Users`."""
+        self._items, self._ratings, self._dislikes_below = seen.values, ratings, dislikes_below
+        # Each table gets an empty row at the end, which is where UNKNOWN points.
+        self._starts, self._stops = np.append(seen.offsets[:-1], 0), np.append(seen.offsets[1:], 0)
+        self._disliked = disliked and Ragged(disliked.values, np.append(disliked.offsets, disliked.offsets[-1]))
 
     def trained_lengths(self, users: Ints) -> Ints:
+        """Returns how many distinct items each user had in training."""
         lengths: Ints = self._stops[users] - self._starts[users]
         return lengths
 
     def seen(self, subjects: Subjects) -> tuple[Ragged, Ints]:
-        """Each subject's items, and its latest one."""
-        if self._items is None:
-            return subjects.items, subjects.last
-        fresh = subjects.items
+        """Returns each subject's items, oldest first, and its latest one."""
+        fresh = subjects.events
+        if not len(self._items):
+            return fresh, subjects.last
         items, offsets, last = _joined(
             self._items, self._starts, self._stops, subjects.users, fresh.values, fresh.offsets, subjects.last
         )
         return Ragged(items, offsets), last
 
     def disliked(self, subjects: Subjects) -> Ragged:
-        """The items that each subject has turned down, in training or by a fresh rating."""
+        """Returns the items that each subject has turned down, in training or by a fresh rating."""
         trained = self._disliked
-        items = Ragged.empty(len(subjects)) if trained is None else trained.take(subjects.users % len(trained))
+        items = trained.take(subjects.users % len(trained)) if trained else Ragged.empty(len(subjects))
         if subjects.ratings is None:
             return items
-        fresh, ratings = distinct_with_ratings(subjects.items, subjects.ratings)
+        fresh, ratings = distinct_with_ratings(subjects.history, subjects.ratings)
         return items.beside(fresh.where(ratings < self._dislikes_below))
 
     def rated(self, subjects: Subjects) -> tuple[Ragged, Floats]:
-        """Each subject's distinct items, with their latest ratings."""
-        positions, offsets = spans(self._starts[subjects.users], self._stops[subjects.users])
-        old = np.full(len(positions), np.nan, np.float32) if self._ratings is None else self._ratings[positions]
-        fresh = np.nan if subjects.ratings is None else subjects.ratings
-        return distinct_with_ratings(
-            self.seen(subjects)[0], np.insert(old, np.repeat(offsets[1:], subjects.items.lengths), fresh)
-        )
+        """Returns each subject's distinct items, with their latest ratings or NaN."""
+        seen, history = self.seen(subjects)[0], subjects.history
+        ratings = np.full(len(seen.values), np.nan, np.float32)
+        starts, stops = self._starts[subjects.users], self._stops[subjects.users]
+        fresh_starts = seen.offsets[:-1] + stops - starts
+        if self._ratings is not None and subjects.users.max() != UNKNOWN:
+            ratings[spans(seen.offsets[:-1], fresh_starts)[0]] = self._ratings[spans(starts, stops)[0]]
+        if subjects.ratings is not None:
+            ratings[spans(fresh_starts, fresh_starts + history.lengths)[0]] = subjects.ratings
+        return distinct_with_ratings(seen, ratings)
 
 
 @kernel
@@ -81,7 +81,7 @@ def _joined(
 
 @kernel
 def history_weights(offsets: Ints, recency: float) -> Floats:
-    """They add up to 1 in each history, of which `recency` goes to the latest items and the rest to all alike."""
+    """Weighs each history's items. The weights add up to 1, of which `recency` goes to the latest items."""
     weights = np.empty(offsets[-1], np.float32)
     fade = 0.5 ** (1 / HALF_LIFE_ITEMS)
     for row in range(len(offsets) - 1):
@@ -95,6 +95,7 @@ def history_weights(offsets: Ints, recency: float) -> Floats:
 
 @kernel
 def weighted_sums(items: Ints, offsets: Ints, weights: Floats, table: Floats) -> Floats:
+    """Returns the weighted sum of the table's rows for each history."""
     sums = np.zeros((len(offsets) - 1, table.shape[1]), np.float32)
     for row in range(len(sums)):
         for position in range(offsets[row], offsets[row + 1]):
@@ -104,7 +105,7 @@ def weighted_sums(items: Ints, offsets: Ints, weights: Floats, table: Floats) ->
 
 
 def distinct_with_ratings(histories: Ragged, ratings: Floats) -> tuple[Ragged, Floats]:
-    """Each item once, where it last stood, with the latest rating that it was given, or NaN."""
+    """Returns each item once, where it last stood, with the latest rating that it was given, or NaN."""
     latest = last_of_equals(histories.values, histories.offsets)
     if latest.all():
         return histories, ratings

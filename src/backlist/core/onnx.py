@@ -11,7 +11,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 
-class Network:
+class OnnxSession:
+    """Runs one network on one thread. It takes and returns tensors by name."""
+
     def __init__(self, graph: bytes) -> None:
         options = onnxruntime.SessionOptions()
         # The inputs are tiny: threads would cost more than they save, and sizes never repeat.

@@ -50,3 +50,12 @@ def _sift_down(items: Array, scores: Floats, size: int, item: int, score: np.flo
 @kernel
 def _is_worse(item: int, score: np.float32, other: int, other_score: np.float32) -> bool:
     return bool((score < other_score) | ((score == other_score) & (item > other)))
+
+
+@kernel
+def dot(vectors: Floats, row: int, item_vectors: Floats, item: int) -> np.float32:
+    """Returns the inner product of two rows, which is the score that most heaps are filled by."""
+    total = np.float32(0)
+    for dimension in range(vectors.shape[1]):
+        total += vectors[row, dimension] * item_vectors[item, dimension]
+    return total

@@ -8,9 +8,10 @@ from typing import TypeVar, cast
 import numpy as np
 
 from backlist import limits
+from backlist.bundle import Bundle
 from backlist.core.arrays import Ragged
-from backlist.core.queries import UNKNOWN, Embeddings, Queries, Source, Subjects
-from backlist.bundle import Bundle, rows_in
+from backlist.core.ids import UNKNOWN
+from backlist.core.queries import Embeddings, Queries, Source, Subjects
 from backlist.errors import InputError
 from backlist.v1 import types_pb2 as pb
 
@@ -22,7 +23,7 @@ UnknownIds = list[list[str]]
 
 
 def positions_by_key(keys: Iterable[Key]) -> dict[Key, list[int]]:
-    """Which requests of a batch can be worked on together."""
+    """Groups the positions of equal keys, so that like requests of a batch are worked on together."""
     groups = defaultdict(list)
     for position, key in enumerate(keys):
         groups[key].append(position)
@@ -30,41 +31,46 @@ def positions_by_key(keys: Iterable[Key]) -> dict[Key, list[int]]:
 
 
 def read_subjects(bundle: Bundle, messages: Sequence[pb.Subject]) -> tuple[Subjects, UnknownIds]:
-    row_of = bundle.item_rows.get
+    """Looks the subjects' ids up. It also returns each subject's ids that the catalogue does not have."""
+    row_of = bundle.catalogue.rows.get
     histories: list[list[int]] = []
+    sessions: list[list[int]] = []
     ratings: list[float] = []
     last: list[int] = []
     unknown: UnknownIds = []
-    rated = any(subject.history for subject in messages)
     for subject in messages:
         ids = subject.session[:]
-        if rated:
+        session, history = [row_of(item_id, UNKNOWN) for item_id in ids], []
+        if subject.history:
             events = subject.history[:]
             if all(event.HasField("time") for event in events):
                 events.sort(key=lambda event: event.time)
-            given = [event.rating if event.HasField("rating") else math.nan for event in events] + [math.nan] * len(ids)
-            ids = [event.item_id for event in events] + ids
-            ratings += [rating for rating, item_id in zip(given, ids, strict=True) if item_id in bundle.item_rows]
-        rows = [row_of(item_id, UNKNOWN) for item_id in ids]
-        last.append(rows[-1] if rows else UNKNOWN)
-        if UNKNOWN in rows:
+            earlier = [event.item_id for event in events]
+            ids, history = earlier + ids, [row_of(item_id, UNKNOWN) for item_id in earlier]
+            known = (event for event, row in zip(events, history, strict=True) if row != UNKNOWN)
+            ratings += [event.rating if event.HasField("rating") else math.nan for event in known]
+        last.append(session[-1] if session else history[-1] if history else UNKNOWN)
+        if UNKNOWN in session or UNKNOWN in history:
             unknown.append([item_id for item_id in dict.fromkeys(ids) if row_of(item_id) is None])
-            rows = [row for row in rows if row != UNKNOWN]
+            history, session = ([row for row in rows if row != UNKNOWN] for rows in (history, session))
         else:
             unknown.append([])
-        histories.append(rows)
+        histories.append(history)
+        sessions.append(session)
     subjects = Subjects(
-        Ragged.of(histories),
+        bundle.users.rows_of([subject.user_id for subject in messages]),
+        Ragged.of(histories) if ratings else Ragged.empty(len(messages)),
+        Ragged.of(sessions),
         np.array(last, np.int64),
-        rows_in([subject.user_id for subject in messages], bundle.user_rows),
-        np.array(ratings, np.float32) if rated else None,
+        np.array(ratings, np.float32) if ratings else None,
         [subject.attributes for subject in messages],
     )
     return subjects, unknown
 
 
 def write_queries(bundle: Bundle, queries: Queries, unknown: UnknownIds, messages: Sequence[pb.Query]) -> None:
-    ids, embeddings = bundle.item_ids, queries.embeddings
+    """Fills a `Query` message for each query."""
+    ids, embeddings = bundle.catalogue.ids, queries.embeddings
     boosts = iter(embeddings.boosts.tolist())
     for row, message in enumerate(messages):
         message.vector.extend(embeddings.vectors[row].tolist())
@@ -81,7 +87,8 @@ def write_queries(bundle: Bundle, queries: Queries, unknown: UnknownIds, message
 
 
 def read_queries(bundle: Bundle, messages: Sequence[pb.Query]) -> tuple[Queries, UnknownIds]:
-    rows, ranking = bundle.item_rows, bundle.manifest.ranking
+    """Reverses `write_queries`, and raises InputError for a query that no encoder could have made."""
+    rows, ranking = bundle.catalogue.rows, bundle.manifest.ranking
     for message in messages:
         _check_shape(bundle, message)
     seen = [[row for row in map(rows.get, message.seen_item_ids[:]) if row is not None] for message in messages]
@@ -121,10 +128,10 @@ def read_queries(bundle: Bundle, messages: Sequence[pb.Query]) -> tuple[Queries,
 
 
 def _check_shape(bundle: Bundle, query: pb.Query) -> None:
-    dimensions = bundle.arrays["item_vectors"].shape[1]
+    dimensions = bundle.dimensions
     if len(query.vector) != dimensions:
         raise InputError(f"the query's vector has {len(query.vector)} numbers, and this model's have {dimensions}")
-    if len(query.rescorer_state) != 4 * bundle.manifest.state_width:
+    if len(query.rescorer_state) != 4 * bundle.state_width:
         raise InputError("the query's rescorer_state is not as the encoder gave it")
     if not 0 <= query.source <= Source.FALLBACK:
         raise InputError(f"{query.source} is no source")

@@ -24,10 +24,8 @@ def subject_cost(events: int) -> int:
 
 def trained_items(bundle: Bundle, subject: Subject) -> int:
     """The length of a trained user's history, all of which their query holds."""
-    row = bundle.user_rows.get(subject.user_id)
-    if row is None or (offsets := bundle.arrays.get("seen_offsets")) is None:
-        return 0
-    return int(offsets.item(row + 1) - offsets.item(row))
+    row, offsets = bundle.users.rows.get(subject.user_id), bundle.users.seen.offsets
+    return 0 if row is None else int(offsets.item(row + 1) - offsets.item(row))
 
 
 def filter_cost(message: Filter) -> int:

@@ -8,11 +8,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from backlist.rpc import costs
 from backlist import limits
 from backlist.errors import DeadlineError, OverloadError
-from backlist.serving.sharing import CoreSharing
 from backlist.host.system import release_freed_memory
+from backlist.rpc import costs
+from backlist.serving.sharing import CoreSharing
 
 Result = TypeVar("Result")
 

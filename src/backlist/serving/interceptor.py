@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import grpc
 from google.protobuf.descriptor import ServiceDescriptor
 
-from backlist.errors import BacklistError, DeadlineError
 from backlist.client.credentials import ServerCredentials
+from backlist.errors import BacklistError, DeadlineError
 from backlist.serving import metrics
 from backlist.serving.admission import Admission, Call
 from backlist.serving.batching import MAX_JOINED_BYTES

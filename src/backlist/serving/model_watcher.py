@@ -11,12 +11,12 @@ from typing import Generic
 
 from backlist.bundle import Bundle
 from backlist.errors import BacklistError, InputError, NotFoundError, VersionNotLoadedError, quoted
-from backlist.store.labels import Label
+from backlist.host.system import release_freed_memory
 from backlist.limits import CANARY_LABEL, DEFAULT_LABEL
-from backlist.store.resolver import Loaded
 from backlist.serving import metrics
 from backlist.store import Store
-from backlist.host.system import release_freed_memory
+from backlist.store.labels import Label
+from backlist.store.resolver import Loaded
 
 logger = logging.getLogger(__name__)
 
@@ -171,7 +171,7 @@ class WatchedModels(Generic[Loaded]):
             metrics.LOAD_FAILURES.labels(name).inc()
             logger.error("cannot load %s/%s: %s", name, version, error)
             return False
-        bundle.blobs.clear()  # The index and the networks have their own copies by now.
+        bundle.drop_serialized()
         release_freed_memory()
         loaded.block(model.blocked)
         model.versions[version], self._created[name, version] = loaded, bundle.manifest.created_at.timestamp()

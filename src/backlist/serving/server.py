@@ -16,13 +16,13 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from backlist.errors import NotFoundError
+from backlist.host.system import stop_other_threads_preempting
 from backlist.limits import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES
 from backlist.serving.admission import Admission
-from backlist.serving.interceptor import Interceptor, Service
 from backlist.serving.health import health_status
-from backlist.serving.settings import ServerSettings, address, bind
+from backlist.serving.interceptor import Interceptor, Service
 from backlist.serving.model_watcher import WatchedModels
-from backlist.host.system import stop_other_threads_preempting
+from backlist.serving.settings import ServerSettings, address, bind
 
 logger = logging.getLogger(__name__)
 

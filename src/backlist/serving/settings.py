@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from backlist.errors import InputError
 from backlist.client.credentials import ServerCredentials
+from backlist.errors import InputError
 
 
 @dataclass(frozen=True)

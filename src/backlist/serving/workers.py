@@ -11,14 +11,14 @@ from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
 
-from backlist.errors import BacklistError, InputError
 from backlist.client.credentials import is_loopback
+from backlist.errors import BacklistError, InputError
+from backlist.host.temporary import temporary_folder
 from backlist.serving.health import Probes, operations_ports
 from backlist.serving.server import Announce
 from backlist.serving.settings import ServerSettings, address
 from backlist.serving.telemetry import log_as_json
 from backlist.serving.worker_metrics import answer_supervisor, export_workers
-from backlist.host.temporary import temporary_folder
 
 logger = logging.getLogger(__name__)
 

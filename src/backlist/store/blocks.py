@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 from pydantic_core import from_json
 
-from backlist.store.layout import back_up, backup_of, describe_damage, names_in, path_of
 from backlist.store.blobs import Blobs
+from backlist.store.layout import back_up, backup_of, describe_damage, names_in, path_of
 
 
 class BlockChange(BaseModel, frozen=True):
@@ -41,7 +41,7 @@ class Blocks:
     """Remembers each change that it has read whole, so that later damage to its file unblocks nothing."""
 
     def __init__(self, blobs: Blobs) -> None:
-        self._blobs = objects
+        self._blobs = blobs
         self._lists: dict[str, BlockList] = {}
 
     def read(self, model: str) -> BlockList:

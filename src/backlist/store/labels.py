@@ -8,9 +8,9 @@ from typing import TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from backlist.errors import UnavailableError
-from backlist.store.layout import NAME, back_up, backup_of, describe_damage, names_in, path_of
 from backlist.limits import DEFAULT_LABEL
 from backlist.store.blobs import Blobs
+from backlist.store.layout import NAME, back_up, backup_of, describe_damage, names_in, path_of
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ Changed = TypeVar("Changed", bound=Label | None)
 
 class Labels:
     def __init__(self, blobs: Blobs) -> None:
-        self._blobs = objects
+        self._blobs = blobs
 
     def names(self, model: str) -> list[str]:
         return list(names_in(self._blobs, path_of(model, "labels")))

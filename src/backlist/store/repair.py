@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
-from backlist.store.blocks import Blocks, StoredChange
-from backlist.bundle import parse_manifest
-from backlist.errors import BundleError
-from backlist.store.layout import back_up, backup_of, describe_damage, names_in, path_of
-from backlist.limits import DEFAULT_LABEL
+from backlist.bundle.format import parse_manifest
 from backlist.bundle.manifest import FORMAT_VERSION
-from backlist.store import Store, manifest_path
+from backlist.errors import BundleError
+from backlist.limits import DEFAULT_LABEL
+from backlist.store import Store
+from backlist.store.blocks import Blocks, StoredChange
+from backlist.store.layout import back_up, backup_of, describe_damage, names_in, path_of
+from backlist.store.store import manifest_path
 
 
 @dataclass(frozen=True)

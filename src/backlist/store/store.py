@@ -9,17 +9,16 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from backlist.store.blocks import Blocks
-from backlist.bundle import MANIFEST_FILE, Bundle, pack, parse_manifest, unpack
+from backlist.bundle import Bundle
+from backlist.bundle.format import MANIFEST_FILE, pack, parse_manifest, unpack
+from backlist.bundle.manifest import Manifest
 from backlist.errors import BacklistError, BundleError, NotFoundError, quoted
+from backlist.limits import CANARY_LABEL, DEFAULT_CANARY_SHARE, DEFAULT_LABEL
+from backlist.store.blobs import Blobs
+from backlist.store.blocks import Blocks
 from backlist.store.labels import Label, Labels, LabelState
 from backlist.store.layout import NAME, back_up, backup_of, check_name, path_of
-from backlist.limits import CANARY_LABEL, DEFAULT_CANARY_SHARE, DEFAULT_LABEL
-from backlist.bundle.manifest import Manifest
-from backlist.store.blobs import Blobs
 from backlist.store.shared_arrays import read_shared
-
-__all__ = ["Label", "Store", "check_name", "manifest_path"]
 
 logger = logging.getLogger(__name__)
 
@@ -55,9 +54,7 @@ class Store:
         return sorted(versions, key=lambda version: version.rpartition("-")[0])
 
     def manifest(self, model: str, version: str) -> Manifest:
-        if (content := self.blobs.find(manifest_path(model, version))) is None:
-            raise NotFoundError(f"model {quoted(model)} has no version {quoted(version)}")
-        return parse_manifest(content, model, version)
+        return parse_manifest(self._manifest_file(model, version), model, version)
 
     def load(
         self, model: str, version: str | None = None, label: str | None = None, *, to_serve: bool = False
@@ -74,7 +71,7 @@ class Store:
             except FileNotFoundError:
                 raise BundleError(f"{model}/{version}: {name} is missing") from None
 
-        return unpack(self.manifest(model, version), read, model, version, to_serve)
+        return unpack(self._manifest_file(model, version), read, model, version, to_serve)
 
     def save(self, model: str, bundle: Bundle) -> str:
         """Writes a version, with no label. Readers see all of it or none."""
@@ -219,6 +216,11 @@ class Store:
     def set_blocked(self, model: str, item_ids: Iterable[str], blocked: bool) -> None:
         self.check_label(model)
         self.block_files.append(model, item_ids, blocked)
+
+    def _manifest_file(self, model: str, version: str) -> bytes:
+        if (content := self.blobs.find(manifest_path(model, version))) is None:
+            raise NotFoundError(f"model {quoted(model)} has no version {quoted(version)}")
+        return content
 
     def _existing(self, model: str, name: str, state: LabelState) -> Label:
         if state.label:

@@ -167,17 +167,13 @@ class EncodePackedResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    INTEGERS_FIELD_NUMBER: _builtins.int
-    FLOATS_FIELD_NUMBER: _builtins.int
+    TENSORS_FIELD_NUMBER: _builtins.int
     UNKNOWN_ITEM_IDS_FIELD_NUMBER: _builtins.int
-    integers: _builtins.bytes
-    """Little-endian int32. Five numbers for each subject, one kind after the other: its
-    source, how many seen, boosted and unknown items it has, and its last item or -1.
-    Then all seen items, and all boosted ones. If any subject dislikes an item, then
-    how many each dislikes, and all disliked items.
+    tensors: _builtins.bytes
+    """Named tensors in the safetensors format: `vectors`, `state`, `profiles`, `boosts`, `sources`
+    and `last`; `items`, which has all seen, then disliked, then boosted items; and `lengths`,
+    whose rows count each subject's items of those three kinds, and its unknown ids.
     """
-    floats: _builtins.bytes
-    """Little-endian float32: the vectors, the rescorer states, the profiles, the boosts."""
     @_builtins.property
     def unknown_item_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of all subjects, in their order."""
@@ -185,13 +181,12 @@ class EncodePackedResponse(_message.Message):
     def __init__(
         self,
         *,
-        integers: _builtins.bytes = ...,
-        floats: _builtins.bytes = ...,
+        tensors: _builtins.bytes = ...,
         unknown_item_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["floats", b"floats", "integers", b"integers", "unknown_item_ids", b"unknown_item_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tensors", b"tensors", "unknown_item_ids", b"unknown_item_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

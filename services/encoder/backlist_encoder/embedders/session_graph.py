@@ -1,22 +1,26 @@
-"""Encodes sessions with a graph network."""
+"""Embeds sessions with a graph network."""
 
 import numpy as np
 
+from backlist.bundle import Bundle
+from backlist.bundle.embedders import SessionNetwork
 from backlist.core.arrays import Ints, Ragged, offsets_of
-from backlist.core.queries import Embeddings, Source, Subjects
-from backlist.bundle import ENCODER_FILE, Bundle
 from backlist.core.graphs import build_graphs
-from backlist.core.onnx import Network
+from backlist.core.onnx import OnnxSession
+from backlist.core.queries import Embeddings, Source, Subjects
 
 
-class SessionGraphEncoder:
-    def __init__(self, bundle: Bundle) -> None:
-        self._network = Network(bundle.blobs[ENCODER_FILE])
-        self._item_vectors = bundle.arrays["item_vectors"]
-        self._max_clicks: int = bundle.manifest.encoder_options["max_clicks"]
+class SessionGraphEmbedder:
+    """Runs SR-GNN on the graph of each subject's latest events. It takes a history for the start of the session."""
+
+    def __init__(self, bundle: Bundle, part: SessionNetwork) -> None:
+        self._network, self._max_clicks = OnnxSession(part.network), part.max_clicks
+        self._item_vectors = bundle.items.vectors
 
     def embed(self, subjects: Subjects) -> Embeddings:
-        clicks, lengths = subjects.items, subjects.items.lengths
+        """Returns each subject's vector, and a boost for going back to each of its items."""
+        clicks = subjects.events
+        lengths = clicks.lengths
         if not lengths.all():
             return self._embed_some(subjects, np.flatnonzero(lengths))
         graphs = build_graphs(clicks.values, clicks.offsets[:-1], clicks.offsets[1:], self._max_clicks)

@@ -1,35 +1,34 @@
-"""What every user model's encoder shares: trained users are looked up, and all others folded in."""
+"""What the embedders of all user models share."""
 
 from abc import ABC, abstractmethod
 
 import numpy as np
 
+from backlist.bundle import Bundle
 from backlist.core.arrays import Floats, Mask, Ragged
 from backlist.core.queries import Embeddings, Source, Subjects
-from backlist.bundle import Bundle
-from backlist.core.histories import Histories
 
 
-class UserEncoder(ABC):
+class UserEmbedder(ABC):
+    """Looks a trained user's vector up, and has its subclass fold in everyone who is new or has fresh events."""
+
     def __init__(self, bundle: Bundle) -> None:
-        self._histories = Histories(bundle)
-        self._vectors, self._states = bundle.arrays.get("user_vectors"), bundle.arrays.get("user_states")
-        self._shape = (bundle.arrays["item_vectors"].shape[1], bundle.manifest.state_width)
+        self._histories, self._trained = bundle.histories, bundle.user_vectors
 
     @abstractmethod
     def fold_in(self, subjects: Subjects) -> tuple[Floats, Floats, Mask]:
-        """Each subject's vector and rescorer state, and whether anything was known of it."""
+        """Returns each subject's vector and state, and whether anything was known of it."""
 
     def embed(self, subjects: Subjects) -> Embeddings:
+        """Returns each subject's vector and state."""
         count, users = len(subjects), subjects.users
-        if self._vectors is None:
-            embeddings, trained = Embeddings.blank(count, *self._shape), np.zeros(count, bool)
-        else:
-            # As if all were trained users with nothing new, which most are.
-            state = np.empty((count, 0), np.float32) if self._states is None else self._states.take(users, axis=0)
-            sources, boosts = np.full(count, Source.MODEL.value), np.empty(0, np.float32)
-            embeddings = Embeddings(self._vectors.take(users, axis=0), sources, Ragged.empty(count), boosts, state)
-            trained = (self._histories.trained_lengths(users) > 0) & (subjects.items.lengths == 0)
+        assert self._trained is not None
+        # First as if all were trained users with nothing new, which most are.
+        states = self._trained.states
+        state = np.empty((count, 0), np.float32) if states is None else states.take(users, axis=0)
+        sources, boosts = np.full(count, Source.MODEL.value), np.empty(0, np.float32)
+        embeddings = Embeddings(self._trained.vectors.take(users, axis=0), sources, Ragged.empty(count), boosts, state)
+        trained = (self._histories.trained_lengths(users) > 0) & (subjects.events.lengths == 0)
         if not trained.all():
             rows = np.flatnonzero(~trained)
             vectors, states, known = self.fold_in(subjects if len(rows) == len(subjects) else subjects.take(rows))

@@ -5,13 +5,14 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from backlist.core.queries import UNKNOWN, Queries, Source, Subjects
+from backlist.core.ids import UNKNOWN
+from backlist.core.queries import Queries, Source, Subjects
+from backlist.rpc.converters import UnknownIds
 from backlist.v1 import ranker_pb2 as pb
 from backlist.v1.types_pb2 import Subject
-from backlist.rpc.converters import UnknownIds
-from backlist_ranker.api.options import Options
-from backlist_ranker.pipeline import Ranker
 from backlist_ranker.api.responses import ListWriter
+from backlist_ranker.pipeline import Ranker
+from backlist_ranker.selection.options import Options
 
 
 class EncodesMessages(Protocol):

@@ -8,21 +8,23 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from backlist.rpc import costs
 from backlist import limits
 from backlist.core.arrays import Ints, Mask
+from backlist.core.ids import rows_in
 from backlist.core.queries import Queries
-from backlist.bundle import rows_in
 from backlist.errors import BacklistError, InputError, VersionNotLoadedError
+from backlist.rpc import costs
+from backlist.rpc.converters import UnknownIds, positions_by_key, read_queries, read_subjects
+from backlist.rpc.validation import check_query, check_subject
 from backlist.store.resolver import Models
 from backlist.v1 import ranker_pb2 as pb
 from backlist.v1.types_pb2 import Subject
-from backlist.rpc.validation import check_query, check_subject
-from backlist.rpc.converters import UnknownIds, positions_by_key, read_queries, read_subjects
 from backlist_ranker.api.model import Model
-from backlist_ranker.api.options import Options, read_options
-from backlist_ranker.pipeline import Lists, Ranker
+from backlist_ranker.api.options import read_options
 from backlist_ranker.api.responses import ListResponse
+from backlist_ranker.pipeline import Ranker
+from backlist_ranker.selection.dial import Lists
+from backlist_ranker.selection.options import Options
 
 ListRequest = pb.RecommendRequest | pb.RankRequest | pb.SimilarItemsRequest
 Request = TypeVar("Request", bound=ListRequest)
@@ -81,7 +83,9 @@ class Recommender:
         plan.cost += costs.trained_items(versions[0].ranker.bundle, subject) // costs.IDS_PER_UNIT
         return plan
 
-    def plan_batch(self, requests: Sequence[pb.RecommendRequest], deadline: float = math.inf) -> list[ValidatedRecommend]:
+    def plan_batch(
+        self, requests: Sequence[pb.RecommendRequest], deadline: float = math.inf
+    ) -> list[ValidatedRecommend]:
         limits.check_size("requests in a batch", len(requests), limits.MAX_BATCH)
         plans = []
         for position, request in enumerate(requests):
@@ -97,7 +101,7 @@ class Recommender:
         if not query.model_version:
             raise InputError("the query has no model_version: pass it on as `Encode` gave it")
         versions = self._models.resolve(request.model, query.model_version)
-        plan = _plan(request, check_query(query, len(versions[0].ranker.bundle.item_ids)), versions)
+        plan = _plan(request, check_query(query, len(versions[0].ranker.bundle.catalogue)), versions)
         plan.cost += len(query.boosts) + len(query.disliked_item_ids)
         return plan
 
@@ -138,7 +142,7 @@ class Recommender:
     def similar_items(self, plans: Sequence[ValidatedRequest[pb.SimilarItemsRequest]]) -> list[pb.SimilarItemsResponse]:
         responses = [pb.SimilarItemsResponse() for _ in plans]
         for model, own, own_responses in _by_model(plans, responses):
-            ids, rows = [plan.request.item_id for plan in own], model.ranker.bundle.item_rows
+            ids, rows = [plan.request.item_id for plan in own], model.ranker.bundle.catalogue.rows
             unknown = [[] if item_id in rows else [item_id] for item_id in ids]
             self._answer(
                 model, own, partial(_similar_to_some, model.ranker, rows_in(ids, rows)), unknown, own_responses
@@ -211,7 +215,9 @@ def _similar_to_some(ranker: Ranker, items: Ints, rows: list[int], options: Opti
     return ranker.similar(items[rows], options, eligible)
 
 
-def _plan(request: Request, events: int, versions: Sequence[Model[Any]], deadline: float = math.inf) -> ValidatedRequest[Request]:
+def _plan(
+    request: Request, events: int, versions: Sequence[Model[Any]], deadline: float = math.inf
+) -> ValidatedRequest[Request]:
     ranker, cost = versions[0].ranker, costs.subject_cost(events)
     if request.HasField("filter"):
         ranker.filter.check(request.filter)

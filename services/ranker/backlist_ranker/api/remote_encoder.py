@@ -4,9 +4,10 @@ import threading
 import time
 from collections.abc import Sequence
 
-from backlist.core.queries import Queries
 from backlist.bundle import Bundle
 from backlist.client.channels import BlockingChannels
+from backlist.client.credentials import Credentials
+from backlist.core.queries import Queries
 from backlist.errors import (
     BacklistError,
     DeadlineError,
@@ -16,12 +17,11 @@ from backlist.errors import (
     UnavailableError,
     VersionNotLoadedError,
 )
+from backlist.rpc.converters import UnknownIds
 from backlist.rpc.tensors import unpack_queries
-from backlist.client.credentials import Credentials
 from backlist.serving import metrics
 from backlist.v1.encoder_pb2 import EncodePackedRequest, EncodePackedResponse
 from backlist.v1.types_pb2 import Subject
-from backlist.rpc.converters import UnknownIds
 
 CONNECTIONS = 8
 LONGEST_WAIT_SECONDS = 2.0

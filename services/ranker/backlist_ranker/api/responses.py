@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from backlist.bundle import Bundle
 from backlist.core.arrays import Array, Floats, Ints, kernel, offsets_of
 from backlist.core.queries import Source
-from backlist.bundle import Bundle
-from backlist.v1 import ranker_pb2 as pb
 from backlist.rpc.converters import UnknownIds
-from backlist_ranker.api.options import SCORING_NUMBERS, Options
-from backlist_ranker.pipeline import Lists
+from backlist.v1 import ranker_pb2 as pb
+from backlist_ranker.api.options import SCORING_NUMBERS
+from backlist_ranker.selection.dial import Lists
+from backlist_ranker.selection.options import Options
 
 ListResponse = pb.RecommendResponse | pb.RankResponse | pb.SimilarItemsResponse
 
@@ -26,7 +27,7 @@ class ListWriter:
     """Items go through protobuf's wire format: parsing twenty costs less than adding two from Python."""
 
     def __init__(self, bundle: Bundle) -> None:
-        ids = bundle.item_ids[: bundle.manifest.live_items]
+        ids = bundle.catalogue.ids[: bundle.catalogue.live_count]
         lengths = np.fromiter(map(len, map(str.encode, ids)), np.int64)
         self._ids = (np.frombuffer("".join(ids).encode(), np.uint8), offsets_of(lengths))
         self._version = bundle.version

@@ -8,19 +8,26 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from backlist.rpc import costs
 from backlist.errors import BacklistError, DeadlineError
+from backlist.rpc import costs
 from backlist.serving.admission import Call
 from backlist.serving.batching import MAX_JOINED, Batcher
 from backlist.serving.interceptor import Handler
 from backlist.serving.model_watcher import WatchedModels
 from backlist.v1 import ranker_pb2 as pb
-from backlist_ranker.telemetry.impressions import ImpressionLog
 from backlist_ranker.api.model import Model
-from backlist_ranker.telemetry.monitoring import Monitor
-from backlist_ranker.api.recommender import Encoded, ValidatedRequest, Recommender, ValidatedRecommend, Request, Response
+from backlist_ranker.api.recommender import (
+    Encoded,
+    Recommender,
+    Request,
+    Response,
+    ValidatedRecommend,
+    ValidatedRequest,
+)
 from backlist_ranker.api.remote_encoder import patience
 from backlist_ranker.api.responses import ListResponse
+from backlist_ranker.telemetry.impressions import ImpressionLog
+from backlist_ranker.telemetry.monitoring import Monitor
 
 _ENCODER_LATE = DeadlineError("no answer from the encoder within the call's deadline")
 
@@ -80,8 +87,8 @@ class RankerService:
                 version=bundle.version,
                 labels=labels,
                 method=bundle.manifest.method,
-                items=bundle.manifest.live_items,
-                dimensions=bundle.arrays["item_vectors"].shape[1],
+                items=bundle.catalogue.live_count,
+                dimensions=bundle.dimensions,
             )
         return response
 
@@ -150,7 +157,10 @@ class RankerService:
 
 
 async def _joined_or_alone(
-    check: Callable[[Request], ValidatedRequest[Request]], batcher: Batcher[ValidatedRequest[Request], Response], request: Request, call: Call
+    check: Callable[[Request], ValidatedRequest[Request]],
+    batcher: Batcher[ValidatedRequest[Request], Response],
+    request: Request,
+    call: Call,
 ) -> Response:
     plan = check(request) if call.small else await call.compute(check, request)
     if call.stays_light(plan.cost):

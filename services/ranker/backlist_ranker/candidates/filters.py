@@ -5,19 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from backlist import limits
+from backlist.bundle.catalogue import Catalogue
 from backlist.core.arrays import Array, Ints, Mask, Ragged
 from backlist.core.attributes import as_number
-from backlist.bundle import Bundle
 from backlist.errors import InputError, quoted
-from backlist.bundle.manifest import ExcludeSeen
 from backlist.v1 import types_pb2 as pb
-
-
-def items_to_hide(seen: Ragged, last: Ints, disliked: Ragged, exclude_seen: ExcludeSeen) -> Ragged:
-    """Each subject's own items that its list may not hold."""
-    if exclude_seen == "none":
-        return disliked
-    return (seen if exclude_seen == "all" else Ragged.of_known(last)).beside(disliked)
 
 
 class _Attribute:
@@ -38,18 +30,21 @@ class _Attribute:
 
 
 class ItemFilter:
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle = bundle
+    """Turns a request's filter and the store's block list into a mask of eligible items."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
         self._unblocked: Mask | None = None
-        self._attributes = {name: _Attribute(table) for name, table in bundle.tables.get("item_attributes", {}).items()}
+        self._attributes = {name: _Attribute(values) for name, values in catalogue.attributes.items()}
 
     def block(self, item_ids: frozenset[str]) -> None:
         """Replaces the items that no request can have."""
-        mask = np.ones(len(self._bundle.item_ids), bool)
+        mask = self._catalogue.live.copy()
         mask[self._rows(item_ids)] = False
-        self._unblocked = None if mask.all() else mask[: self._bundle.manifest.live_items]
+        self._unblocked = None if np.array_equal(mask, self._catalogue.live) else mask
 
     def check(self, message: pb.Filter) -> None:
+        """Raises InputError for a filter that is past a limit, or that the catalogue cannot answer."""
         limits.check_size("excluded ids", len(message.exclude_item_ids), limits.MAX_FILTER_IDS)
         limits.check_size("allowed ids", len(message.allow_item_ids), limits.MAX_FILTER_IDS)
         limits.check_size("conditions", len(message.conditions), limits.MAX_ATTRIBUTES)
@@ -65,11 +60,11 @@ class ItemFilter:
                 raise InputError(f"the attribute {quoted(condition.attribute)} holds no numbers, so it takes no bound")
 
     def eligible(self, message: pb.Filter) -> Mask | None:
-        """A flag for each live item, or None if all may be listed."""
+        """Flags the items that may be listed, or returns None if all live ones may."""
         unblocked = self._unblocked
         if not (message.exclude_item_ids or message.allow_item_ids or message.conditions):
             return unblocked
-        mask = np.full(len(self._bundle.item_ids), not message.allow_item_ids)
+        mask = np.full(len(self._catalogue), not message.allow_item_ids)
         mask[self._rows(message.allow_item_ids)] = True
         mask[self._rows(message.exclude_item_ids)] = False
         for condition in message.conditions:
@@ -81,11 +76,11 @@ class ItemFilter:
                 low = condition.at_least if condition.HasField("at_least") else -np.inf
                 high = condition.at_most if condition.HasField("at_most") else np.inf
                 _keep_only(mask, attribute.items_between(low, high))
-        mask = mask[: self._bundle.manifest.live_items]
-        return mask if unblocked is None else mask & unblocked
+        mask &= self._catalogue.live if unblocked is None else unblocked
+        return mask
 
     def _rows(self, ids: Iterable[str]) -> list[int]:
-        return [row for row in map(self._bundle.item_rows.get, ids) if row is not None]
+        return [row for row in map(self._catalogue.rows.get, ids) if row is not None]
 
 
 def _is_bounded(condition: pb.Condition) -> bool:

@@ -6,64 +6,89 @@ import threading
 import faiss
 import numpy as np
 
-from backlist.core.arrays import Floats, Ints
+from backlist.bundle import Bundle
 from backlist.bundle.manifest import IndexPlan
+from backlist.bundle.parts import SearchIndex
+from backlist.core.arrays import Floats, Ints
+from backlist.errors import BundleError
 from backlist.host.system import gpu_number
 
 # FAISS's limit for a search on a GPU.
 _GPU_MOST_RESULTS = 2048
-# An index's probes were chosen for about this many results. More of them lie in more cells.
+# An index's probes were chosen for about this many results. More of them lie in more IVF lists.
 _USUAL_COUNT = 128
 
 
 def search_gpu(device: str) -> int | None:
+    """Returns the number of the GPU that `device` names, or None for the CPU."""
     return gpu_number(device, faiss.get_num_gpus(), ", or FAISS cannot use it without the extra backlist[serve-gpu]")
 
 
 class Index:
-    def __init__(self, serialized: bytes, plan: IndexPlan) -> None:
-        self._index = faiss.deserialize_index(np.frombuffer(serialized, np.uint8))
+    """Searches a stored index on the CPU, and answers in catalogue rows."""
+
+    def __init__(self, stored: SearchIndex, plan: IndexPlan) -> None:
+        self._index = faiss.deserialize_index(np.frombuffer(stored.serialized, np.uint8))
+        self.rows = stored.rows
+        self._row_of_id = np.append(stored.rows, -1)  # FAISS pads with -1, which so stays -1.
         self.set_effort(plan)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of indexed vectors, and their length."""
+        return self._index.ntotal, self._index.d
+
     def set_effort(self, plan: IndexPlan) -> None:
+        """Sets how many IVF lists a search scans, and how many candidates it proposes for each one wanted."""
         self.oversample, self._probes = plan.oversample, plan.probes
 
-    def __len__(self) -> int:
-        return int(self._index.ntotal)
-
     def search(self, vectors: Floats, count: int) -> Ints:
-        """Best first. A short row is padded with -1."""
+        """Returns items [queries, count], best first. A short row is padded with -1."""
+        return self._row_of_id.take(self._search(vectors, count))
+
+    def _search(self, vectors: Floats, count: int) -> Ints:
         # OpenMP's limit belongs to the calling thread, and servers call from several.
         faiss.omp_set_num_threads(1)
         if self._probes:
-            return self._search_cells(vectors, count, self._probes * max(math.isqrt(count // _USUAL_COUNT), 1))
-        candidates: Ints = self._index.search(vectors, count)[1]
-        return candidates
+            return self._search_lists(vectors, count, self._probes * max(math.isqrt(count // _USUAL_COUNT), 1))
+        ids: Ints = self._index.search(vectors, count)[1]
+        return ids
 
-    def _search_cells(self, vectors: Floats, count: int, probes: int) -> Ints:
-        """Cells around the longest vectors hold few items, so a query whose cells run out looks in more."""
+    def _search_lists(self, vectors: Floats, count: int, probes: int) -> Ints:
+        """The IVF lists around the longest vectors hold few items, so a query whose lists run out scans more."""
         effort = faiss.SearchParametersIVF()
         effort.nprobe = probes
-        candidates: Ints = self._index.search(vectors, count, params=effort)[1]
-        if len(short := np.flatnonzero(candidates[:, -1] < 0)) and probes < faiss.extract_index_ivf(self._index).nlist:
-            candidates[short] = self._search_cells(vectors[short], count, 4 * probes)
-        return candidates
+        ids: Ints = self._index.search(vectors, count, params=effort)[1]
+        if len(short := np.flatnonzero(ids[:, -1] < 0)) and probes < faiss.extract_index_ivf(self._index).nlist:
+            ids[short] = self._search_lists(vectors[short], count, 4 * probes)
+        return ids
 
 
 class GpuIndex(Index):
-    """The stored index's fast-scan codes have no GPU form. A GPU compares with every vector instead."""
+    """Compares a query with every vector on a GPU, since the stored index's fast-scan codes have no GPU form."""
 
-    def __init__(self, serialized: bytes, plan: IndexPlan, vectors: Floats, gpu: int) -> None:
-        super().__init__(serialized, plan)
+    def __init__(self, stored: SearchIndex, plan: IndexPlan, vectors: Floats, gpu: int) -> None:
+        super().__init__(stored, plan)
         flat = faiss.IndexFlatIP(vectors.shape[1])
-        flat.add(vectors[: len(self)])
+        flat.add(vectors[self.rows])
         self._resources = faiss.StandardGpuResources()
         self._on_gpu = faiss.index_cpu_to_gpu(self._resources, gpu, flat)
         self._lock = threading.Lock()  # GPU resources are not safe to share between threads.
 
-    def search(self, vectors: Floats, count: int) -> Ints:
+    def _search(self, vectors: Floats, count: int) -> Ints:
         if count > _GPU_MOST_RESULTS:
-            return super().search(vectors, count)
+            return super()._search(vectors, count)
         with self._lock:
-            candidates: Ints = self._on_gpu.search(vectors, count)[1]
-        return candidates
+            ids: Ints = self._on_gpu.search(vectors, count)[1]
+        return ids
+
+
+def load_index(bundle: Bundle, gpu: int | None) -> Index:
+    """Loads a bundle's index, which must hold exactly its live items."""
+    stored, plan = bundle.index, bundle.manifest.index
+    assert stored is not None
+    index = Index(stored, plan) if gpu is None else GpuIndex(stored, plan, bundle.items.vectors, gpu)
+    live = np.flatnonzero(bundle.catalogue.live)
+    if index.shape != (len(live), bundle.dimensions) or not np.array_equal(np.sort(index.rows), live):
+        raise BundleError(f"{bundle.model}/{bundle.version} cannot be used: its index is not of its live items")
+    return index

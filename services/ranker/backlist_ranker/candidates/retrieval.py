@@ -1,4 +1,4 @@
-"""Finds each query's pool: its most relevant items among those that it may be shown."""
+"""Proposes each query's candidates: the permitted items that are worth scoring exactly."""
 
 import math
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
 from backlist.core.queries import Embeddings
-from backlist.core.topk import push, sort_heap
+from backlist.core.topk import dot, push
 from backlist_ranker.candidates.index import Index
 
 # A filter that passes one item in n needs about n times the candidates; this is the margin on that.
@@ -18,108 +18,98 @@ _FIRST_STEP, _DEPTH_STEP = 1.2, 1.4
 
 
 @dataclass(slots=True)
-class ScoredCandidates:
-    """A row for each query, most relevant first. Only its first `sizes[row]` entries count."""
+class Candidates:
+    """Holds distinct, permitted items for each query, in no order."""
 
-    items: Ints
-    logits: Floats
-    sizes: Ints
+    items: Ragged
+    boosts: Floats  # [len(items.values)], what the query adds to each item's logit.
 
     @classmethod
-    def empty(cls, rows: int, size: int) -> "ScoredCandidates":
-        return cls(np.zeros((rows, size), np.int64), np.zeros((rows, size), np.float32), np.zeros(rows, np.int64))
-
-    def replace(self, rows: Array, others: "ScoredCandidates") -> None:
-        self.items[rows], self.logits[rows], self.sizes[rows] = others.items, others.logits, others.sizes
-
-    def reordered(self, logits: Floats, size: int) -> "ScoredCandidates":
-        """The best `size` of each row by other logits."""
-        return ScoredCandidates(*_reordered(self.items, logits, self.sizes, size))
+    def gathered(cls, parts: list[tuple[Ints, "Candidates"]], count: int) -> "Candidates":
+        """Joins the candidates of some rows each into those of `count` rows. A later part replaces an earlier one."""
+        rows = np.concatenate([rows for rows, _ in parts])
+        lengths = np.concatenate([own.items.lengths for _, own in parts])
+        items = Ragged(np.concatenate([own.items.values for _, own in parts]), offsets_of(lengths))
+        latest = np.zeros(count, np.int64)
+        np.maximum.at(latest, rows, np.arange(len(rows)))
+        positions, offsets = items.positions(latest)
+        return cls(
+            Ragged(items.values[positions], offsets), np.concatenate([own.boosts for _, own in parts])[positions]
+        )
 
 
 class Retriever:
+    """Finds candidates among the indexed items. `hidden` has each query's own items that it may not be shown."""
+
     def __init__(self, index: Index, item_vectors: Floats, recent_popularity: Floats) -> None:
-        self._index = index
-        self._item_vectors = item_vectors
-        self._live = len(index)
-        self._everything = np.ones(self._live, bool)
-        self._popular_logits = np.log(recent_popularity).reshape(-1, 1)  # As vectors of one number.
-        self._popular = np.argsort(-self._popular_logits[: self._live].T, kind="stable")
+        self._index, self._item_vectors = index, item_vectors
+        self._indexed = np.zeros(len(item_vectors), bool)
+        self._indexed[index.rows] = True
+        self._by_popularity = index.rows[np.argsort(-np.log(recent_popularity[index.rows]), kind="stable")][np.newaxis]
 
-    def retrieve(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int) -> ScoredCandidates:
-        """Through the index where that gives a full pool, and by exact search where it does not.
+    def nearest(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int) -> Candidates:
+        """Returns each query's boosted items, and enough others to hold its `size` largest inner products.
 
-        How deep a query searches depends on that query alone, so its pool is the same in any batch.
+        It searches the index where that gives enough, and scans every eligible item where it does not. How deep a query
+        searches depends on that query alone, so its candidates are the same in any batch.
         """
-        wanted = math.ceil(size * self._index.oversample)
-        choices = self._live if eligible is None else int(np.count_nonzero(eligible))
-        fetched = wanted if eligible is None else math.ceil(_FILTER_MARGIN * wanted * self._live / max(choices, 1))
+        wanted, indexed = math.ceil(size * self._index.oversample), len(self._index.rows)
+        choices = indexed if eligible is None else int(np.count_nonzero(eligible))
+        fetched = wanted if eligible is None else math.ceil(_FILTER_MARGIN * wanted * indexed / max(choices, 1))
         # A very long history is rarely all near the top, and gets exact search if it is.
-        extras = np.minimum(hidden.lengths + queries.boosted.lengths, max(256, self._live // 64))
+        extras = np.minimum(hidden.lengths + queries.boosted.lengths, max(256, indexed // 64))
 
-        def search(queries: Embeddings, hidden: Ragged, depth: int) -> ScoredCandidates:
+        def search(queries: Embeddings, hidden: Ragged, depth: int) -> Candidates:
             if 4 * depth >= choices:
                 return self.exact(queries, hidden, eligible, size)
-            candidates = self._index.search(queries.vectors, depth)
-            # What a filter leaves is further down, where scores lie closer than the index can tell: all are scored.
+            # What a filter leaves is further down, where scores lie closer than the index can tell: all of it stays.
             most = wanted if eligible is None else depth
-            pools, scored = self._best(queries, candidates, hidden, eligible, size, most)
-            if scored.min() < wanted:
-                short = np.flatnonzero(scored < wanted)
-                pools.replace(short, self.exact(queries.take(short), hidden.take(short), eligible, size))
-            return pools
+            candidates, found = self._permitted(
+                queries, self._index.search(queries.vectors, depth), hidden, eligible, most
+            )
+            if found.min() >= wanted:
+                return candidates
+            short = np.flatnonzero(found < wanted)
+            scanned = self.exact(queries.take(short), hidden.take(short), eligible, size)
+            return Candidates.gathered([(np.arange(len(found)), candidates), (short, scanned)], len(found))
 
         depths = [_depth(fetched, extra) for extra in extras.tolist()]
         if min(depths) == max(depths):
             return search(queries, hidden, depths[0])
-        pools = ScoredCandidates.empty(len(depths), size)
-        for depth in set(depths):
-            rows = np.flatnonzero(np.equal(depths, depth))
-            pools.replace(rows, search(queries.take(rows), hidden.take(rows), depth))
-        return pools
+        groups = {depth: np.flatnonzero(np.equal(depths, depth)) for depth in set(depths)}
+        parts = [(rows, search(queries.take(rows), hidden.take(rows), depth)) for depth, rows in groups.items()]
+        return Candidates.gathered(parts, len(depths))
 
-    def exact(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int) -> ScoredCandidates:
-        candidates = np.flatnonzero(self._everything if eligible is None else eligible)
-        return self._best(queries, candidates[np.newaxis], hidden, eligible, size, self._live)[0]
+    def exact(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int) -> Candidates:
+        """Does as `nearest`, by a scan of every eligible item."""
+        choices = self._index.rows if eligible is None else np.flatnonzero(eligible)
+        skipped = hidden.beside(queries.boosted)
+        best = _scan(queries.vectors, self._item_vectors, choices, skipped.values, skipped.offsets, size)
+        return self._permitted(queries, best, hidden, eligible, size)[0]
 
-    def among(self, queries: Embeddings, candidates: Ints) -> ScoredCandidates:
-        """Only each row's candidates, so a boosted item that is none stays out."""
-        boosted, size = queries.boosted, candidates.shape[1]
-        others = boosted.where((candidates[boosted.row_of_value] != boosted.values[:, np.newaxis]).all(1))
-        return self._best(queries, candidates, others, None, size, size)[0]
+    def among(self, queries: Embeddings, items: Ints) -> Candidates:
+        """Returns just these items, [queries, items], so a boosted item that is not one of them stays out."""
+        boosted = queries.boosted
+        others = boosted.where((items[boosted.row_of_value] != boosted.values[:, np.newaxis]).all(1))
+        return self._permitted(queries, items, others, None, items.shape[1])[0]
 
-    def popular(self, hidden: Ragged, eligible: Mask | None, size: int) -> ScoredCandidates:
-        """The fallback: what sold best lately."""
-        queries = Embeddings.blank(len(hidden), 1)
-        queries.vectors[:] = 1
-        return self._best(queries, self._popular, hidden, eligible, size, size, self._popular_logits)[0]
+    def popular(self, hidden: Ragged, eligible: Mask | None, size: int) -> Candidates:
+        """Returns the items that sold best lately, for the fallback."""
+        return self._permitted(Embeddings.blank(len(hidden), 0), self._by_popularity, hidden, eligible, size)[0]
 
-    def _best(
-        self,
-        queries: Embeddings,
-        candidates: Ints,
-        hidden: Ragged,
-        eligible: Mask | None,
-        size: int,
-        wanted: int,
-        item_vectors: Floats | None = None,
-    ) -> tuple[ScoredCandidates, Ints]:
-        items, logits, sizes, scored = _best_of(
-            queries.vectors,
-            self._item_vectors if item_vectors is None else item_vectors,
-            candidates,
-            (queries.boosted.values, queries.boosted.offsets, queries.boosts),
-            (hidden.values, hidden.offsets),
-            self._everything if eligible is None else eligible,
-            size,
-            wanted,
+    def _permitted(
+        self, queries: Embeddings, proposed: Ints, hidden: Ragged, eligible: Mask | None, most: int
+    ) -> tuple[Candidates, Ints]:
+        boosted, allowed = queries.boosted, self._indexed if eligible is None else eligible
+        items, offsets, boosts, found = _permitted(
+            proposed, boosted.values, boosted.offsets, queries.boosts, hidden.values, hidden.offsets, allowed, most
         )
-        return ScoredCandidates(items, logits, sizes), scored
+        return Candidates(Ragged(items, offsets), boosts), found
 
 
 @lru_cache(4096)
 def _depth(fetched: int, extra: int) -> int:
-    """The first step of the ladder that leaves room for `extra` candidates to be skipped."""
+    """Returns the first step of the ladder that leaves room for `extra` candidates to be skipped."""
     depth = math.ceil(_FIRST_STEP * fetched)
     while depth < fetched + extra:
         depth = math.ceil(_DEPTH_STEP * depth)
@@ -127,61 +117,62 @@ def _depth(fetched: int, extra: int) -> int:
 
 
 @kernel
-def _best_of(
-    vectors: Floats,
-    item_vectors: Floats,
-    candidates: Ints,
-    boosted: tuple[Ints, Ints, Floats],
-    hidden: tuple[Ints, Ints],
+def _permitted(
+    proposed: Ints,
+    boosted: Ints,
+    boosted_offsets: Ints,
+    all_boosts: Floats,
+    hidden: Ints,
+    hidden_offsets: Ints,
     eligible: Mask,
-    size: int,
-    wanted: int,
-) -> tuple[Ints, Floats, Ints, Ints]:
-    """Scores each row's boosted items and its first `wanted` permitted candidates, and keeps the best."""
-    items = np.zeros((len(vectors), size), np.int64)
-    logits = np.zeros((len(vectors), size), np.float32)
-    sizes, scored = np.zeros(len(vectors), np.int64), np.zeros(len(vectors), np.int64)
+    most: int,
+) -> tuple[Ints, Ints, Floats, Ints]:
+    """Keeps each query's permitted boosted items, and the first `most` permitted ones of its row of `proposed`.
+
+    It also counts the latter. `proposed` may have one row for all queries, and is padded with -1.
+    """
+    count = len(hidden_offsets) - 1
+    items, boosts = np.empty(len(boosted) + count * most, np.int64), np.empty(len(boosted) + count * most, np.float32)
+    offsets, found, end = np.zeros(count + 1, np.int64), np.zeros(count, np.int64), 0
+    skipped = np.zeros(len(eligible), np.bool_)
+    for row in range(count):
+        _mark(skipped, hidden, hidden_offsets, row, True)
+        for position in range(boosted_offsets[row], boosted_offsets[row + 1]):
+            item = boosted[position]
+            if eligible[item] and not skipped[item]:
+                items[end], boosts[end], skipped[item] = item, all_boosts[position], True
+                end += 1
+        for item in proposed[row % len(proposed)]:
+            if item >= 0 and eligible[item] and not skipped[item]:
+                items[end], boosts[end] = item, 0
+                end += 1
+                found[row] += 1
+                if found[row] == most:
+                    break
+        offsets[row + 1] = end
+        _mark(skipped, hidden, hidden_offsets, row, False)
+        _mark(skipped, boosted, boosted_offsets, row, False)
+    return items[:end], offsets, boosts[:end], found
+
+
+@kernel
+def _scan(vectors: Floats, item_vectors: Floats, choices: Ints, skip: Ints, skip_offsets: Ints, size: int) -> Ints:
+    """Finds each query's `size` largest inner products among the choices that it does not skip, padded with -1."""
+    best, products = np.full((len(vectors), size), -1, np.int64), np.empty(size, np.float32)
     skipped = np.zeros(len(item_vectors), np.bool_)
     for row in range(len(vectors)):
-        own_hidden = hidden[0][hidden[1][row] : hidden[1][row + 1]]
-        for item in own_hidden:
-            skipped[item] = True
-        for position in range(boosted[1][row], boosted[1][row + 1]):
-            item = boosted[0][position]
-            if item < len(eligible) and eligible[item] and not skipped[item]:
-                logit = _dot(vectors, row, item_vectors, item) + boosted[2][position]
-                sizes[row] = push(items[row], logits[row], sizes[row], item, logit)
-                skipped[item] = True
-        for item in candidates[row % len(candidates)]:
-            if item >= 0 and eligible[item] and not skipped[item]:
-                logit = _dot(vectors, row, item_vectors, item)
-                if sizes[row] < size or logit >= logits[row, 0]:
-                    sizes[row] = push(items[row], logits[row], sizes[row], item, logit)
-                scored[row] += 1
-                if scored[row] == wanted:
-                    break
-        sort_heap(items[row], logits[row], sizes[row])
-        for item in own_hidden:
-            skipped[item] = False
-        for position in range(boosted[1][row], boosted[1][row + 1]):
-            skipped[boosted[0][position]] = False
-    return items, logits, sizes, scored
+        _mark(skipped, skip, skip_offsets, row, True)
+        kept = 0
+        for item in choices:
+            if not skipped[item]:
+                product = dot(vectors, row, item_vectors, item)
+                if kept < size or product >= products[0]:
+                    kept = push(best[row], products, kept, item, product)
+        _mark(skipped, skip, skip_offsets, row, False)
+    return best
 
 
 @kernel
-def _reordered(candidates: Ints, scores: Floats, counts: Ints, size: int) -> tuple[Ints, Floats, Ints]:
-    shape = (len(candidates), min(size, candidates.shape[1]))
-    items, logits, sizes = np.zeros(shape, np.int64), np.zeros(shape, np.float32), np.zeros(len(candidates), np.int64)
-    for row in range(len(candidates)):
-        for place in range(counts[row]):
-            sizes[row] = push(items[row], logits[row], sizes[row], candidates[row, place], scores[row, place])
-        sort_heap(items[row], logits[row], sizes[row])
-    return items, logits, sizes
-
-
-@kernel
-def _dot(vectors: Floats, row: int, item_vectors: Floats, item: int) -> np.float32:
-    total = np.float32(0)
-    for dimension in range(vectors.shape[1]):
-        total += vectors[row, dimension] * item_vectors[item, dimension]
-    return total
+def _mark(flags: Mask, items: Array, offsets: Ints, row: int, flag: bool) -> None:
+    for position in range(offsets[row], offsets[row + 1]):
+        flags[items[position]] = flag

@@ -1,72 +1,94 @@
-"""Scores retrieved candidates afresh, for the models whose score is no inner product."""
+"""Gives each candidate its logit, as the sum of the score's terms, and keeps the most relevant as the pool."""
 
-import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from backlist.core.arrays import Floats, Ints, kernel
+from backlist.bundle import Bundle
+from backlist.core.arrays import Array, Floats, Ints, kernel
 from backlist.core.queries import Embeddings
-from backlist.bundle import RESCORER_FILE, Bundle
-from backlist.core.onnx import Network
-from backlist_ranker.candidates.retrieval import ScoredCandidates
-
-# Bounds the memory of one pass through the network.
-_PAIRS_PER_PASS = 4096
+from backlist.core.topk import dot, push, sort_heap
+from backlist_ranker.candidates.retrieval import Candidates
 
 
-class Rescorer:
-    """By the bundle's network if it has one, and else by how likely each item is to be liked."""
+@dataclass(slots=True)
+class ScoredCandidates:
+    """Holds each query's pool, most relevant first. Only the first `sizes[row]` entries of a row count."""
+
+    items: Ints  # [queries, pool], catalogue rows.
+    logits: Floats  # [queries, pool]
+    sizes: Ints  # [queries]
+
+    @classmethod
+    def best(cls, candidates: Candidates, logits: Floats, size: int) -> "ScoredCandidates":
+        """Keeps each query's `size` best candidates. `logits` stands beside `candidates.items.values`."""
+        items = candidates.items
+        return cls(*_best(items.values, logits, items.offsets[:-1], items.offsets[1:], size))
+
+    def reordered(self, logits: Floats, size: int) -> "ScoredCandidates":
+        """Keeps the `size` best of each row by other logits, [queries, pool]."""
+        width = self.items.shape[1]
+        starts = np.arange(0, self.items.size, width)
+        return ScoredCandidates(
+            *_best(self.items.ravel(), logits.ravel(), starts, starts + self.sizes, min(size, width))
+        )
+
+    def replace(self, rows: Array, others: "ScoredCandidates") -> None:
+        """Overwrites these rows."""
+        self.items[rows], self.logits[rows], self.sizes[rows] = others.items, others.logits, others.sizes
+
+
+class RelevanceScorer:
+    """Scores candidates by their inner product and boost, and then by the bundle's rescorer if it has one."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self._arrays, self._depth = bundle.arrays, bundle.manifest.rescore_depth
-        self._network = Network(bundle.blobs[RESCORER_FILE]) if RESCORER_FILE in bundle.blobs else None
+        self._item_vectors = bundle.items.vectors
+        self._log_popularity = np.log(bundle.catalogue.recent_popularity)
+        self._rescore = bundle.rescorer and bundle.rescorer.load(bundle.ratings)
+        self._rescore_depth = bundle.rescorer.depth if bundle.rescorer else 0
 
-    def depth(self, pool: int) -> int:
-        """How many candidates to retrieve for a pool."""
-        return max(self._depth, 2 * pool)
+    def depth(self, size: int) -> int:
+        """Returns how many of the largest inner products it needs to see for a pool of this size."""
+        return max(self._rescore_depth, 2 * size) if self._rescore else size
 
-    def rescore(self, queries: Embeddings, candidates: ScoredCandidates, size: int) -> ScoredCandidates:
-        if self._network:
-            return candidates.reordered(self._by_network(self._network, queries.state, candidates), size)
-        arrays = self._arrays
-        ratings = (arrays["item_rating_vectors"], arrays["item_rating_variances"])
-        scores = _times_liking(
-            candidates.items,
-            candidates.logits,
-            queries.state,
-            *ratings,
-            arrays["liked_from"][0],
-            arrays["rating_noise"][0],
-        )
-        return candidates.reordered(scores, size)
+    def score(self, queries: Embeddings, candidates: Candidates, size: int) -> ScoredCandidates:
+        """Returns each query's pool."""
+        pool = self.by_product(queries, candidates, self.depth(size))
+        return pool.reordered(self._rescore(queries.state, pool.items, pool.logits), size) if self._rescore else pool
 
-    def _by_network(self, network: Network, state: Floats, candidates: ScoredCandidates) -> Floats:
-        step = max(1, _PAIRS_PER_PASS // candidates.items.shape[1])
-        passes = (
-            {
-                "state": state[start : start + step],
-                "features": self._arrays["item_features"][candidates.items[start : start + step]],
-                "products": candidates.logits[start : start + step, :, np.newaxis],
-            }
-            for start in range(0, len(state), step)
-        )
-        return np.concatenate([network(inputs)["scores"] for inputs in passes])
+    def by_product(self, queries: Embeddings, candidates: Candidates, size: int) -> ScoredCandidates:
+        """Returns each query's best candidates before any rescoring."""
+        return ScoredCandidates.best(candidates, product_logits(queries, self._item_vectors, candidates), size)
+
+    def by_popularity(self, candidates: Candidates, size: int) -> ScoredCandidates:
+        """Returns the fallback's pools."""
+        return ScoredCandidates.best(candidates, self._log_popularity[candidates.items.values], size)
+
+
+def product_logits(queries: Embeddings, item_vectors: Floats, candidates: Candidates) -> Floats:
+    """Returns each candidate's inner product with its query, plus its boost."""
+    items = candidates.items
+    return _product_logits(queries.vectors, item_vectors, items.values, items.offsets, candidates.boosts)
 
 
 @kernel
-def _times_liking(
-    items: Ints, products: Floats, state: Floats, vectors: Floats, variances: Floats, liked_from: float, noise: float
-) -> Floats:
-    """Each positive product, times the chance of a rating above `liked_from`. A state is a mean, then its variances."""
-    scores, size = products.copy(), vectors.shape[1]
-    for row in range(len(items)):
-        for place, item in enumerate(items[row]):
-            rating, variance = np.float32(0), noise
-            for at in range(size):
-                user, user_variance = state[row, at], state[row, size + at]
-                rating += user * vectors[item, at]
-                variance += vectors[item, at] ** 2 * user_variance + variances[item, at] * (user**2 + user_variance)
-            if products[row, place] > 0:
-                # A caller's own query may hold any numbers.
-                scores[row, place] *= 0.5 + 0.5 * math.erf((rating - liked_from) / math.sqrt(2 * max(variance, noise)))
-    return scores
+def _product_logits(vectors: Floats, item_vectors: Floats, items: Ints, offsets: Ints, boosts: Floats) -> Floats:
+    logits = np.empty(len(items), np.float32)
+    for row in range(len(vectors)):
+        for position in range(offsets[row], offsets[row + 1]):
+            logits[position] = dot(vectors, row, item_vectors, items[position]) + boosts[position]
+    return logits
+
+
+@kernel
+def _best(candidates: Ints, scores: Floats, starts: Ints, stops: Ints, size: int) -> tuple[Ints, Floats, Ints]:
+    items, logits = np.zeros((len(starts), size), np.int64), np.zeros((len(starts), size), np.float32)
+    sizes = np.zeros(len(starts), np.int64)
+    for row in range(len(starts)):
+        own_items, own_logits, kept = items[row], logits[row], 0
+        for position in range(starts[row], stops[row]):
+            if kept < size or scores[position] >= own_logits[0]:
+                kept = push(own_items, own_logits, kept, candidates[position], scores[position])
+        sort_heap(own_items, own_logits, kept)
+        sizes[row] = kept
+    return items, logits, sizes

@@ -11,7 +11,8 @@ from backlist.core.arrays import Floats, Ints, Mask, kernel
 from backlist.core.queries import Source
 from backlist.errors import BacklistError
 from backlist.serving import metrics
-from backlist_ranker.pipeline import Lists, Ranker
+from backlist_ranker.pipeline import Ranker
+from backlist_ranker.selection.dial import Lists
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Monitor:
 
     def served(self, ranker: Ranker, lists: Lists, subject_items: int, unknown_items: int) -> None:
         counters = _counters(ranker.bundle.model, ranker.bundle.version)
-        totals = _totals(lists.items, lists.novelty, lists.sizes, lists.sources, ranker.bundle.tail).tolist()
+        totals = _totals(lists.items, lists.novelty, lists.sizes, lists.sources, ranker.bundle.catalogue.tail).tolist()
         for counter, amount in zip(counters, (*totals, subject_items, unknown_items), strict=True):
             if amount:
                 counter.inc(amount)

@@ -1,9 +1,7 @@
 """Writes lists for many subjects to Parquet or CSV, a row for each listed item."""
 
 import re
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,63 +9,58 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from backlist.core.arrays import Ints, Ragged
-from backlist.core.queries import UNKNOWN, Source, Subjects, last_of
-from backlist.bundle import Bundle, rows_in
+from backlist.bundle import Bundle
+from backlist.core.arrays import Ints
+from backlist.core.queries import Queries, Source, Subjects
 from backlist.errors import InputError
-from backlist.host.system import cores
 from backlist.host.temporary import temporary_folder
 from backlist.v1.ranker_pb2 import RecommendRequest
 from backlist_encoder.encoder import Encoder
 from backlist_ranker.api.options import read_options
 from backlist_ranker.pipeline import Ranker
+from backlist_trainer.batch.threads import in_passes
+from backlist_trainer.dataset.cases import Numbering, whole_sessions
 from backlist_trainer.dataset.events import NONE, EventLog
 
-_SUBJECTS_PER_PASS, _PASSES_PER_WRITE = 256, 32
 _FORMULA = re.compile(r"[=+\-@\t\r](?!\d+$)")
 
 Keys = dict[str, list[str | None]]
 
 
 def trained_users(bundle: Bundle) -> tuple[Subjects, Keys]:
-    if "user_ids" not in bundle.tables:
+    """Returns every user that the model knows, and the column that names them."""
+    if bundle.audience != "users":
         raise InputError("a session model has no users: pass --sessions with a log of the sessions to list for")
-    return Subjects.of_users(np.arange(len(bundle.tables["user_ids"]))), {"user_id": bundle.tables["user_ids"]}
+    return Subjects.of_users(np.arange(len(bundle.users))), {"user_id": [*bundle.users.ids]}
 
 
 def logged_sessions(bundle: Bundle, log: EventLog) -> tuple[Subjects, Keys]:
-    sessions, numbers = log.session_rows()
-    if not len(sessions):
+    """Returns every session of a log, and the columns that name them."""
+    if not len(numbers := log.session_rows()[1]):
         raise InputError("the file has no sessions: it needs a session column, or users with times")
-    present = log.sessions != NONE
-    clicks = Ragged(rows_in(log.item_ids, bundle.item_rows)[sessions.values], sessions.offsets)
-    known, users = clicks.values != UNKNOWN, np.maximum.reduceat(log.users[present], sessions.offsets[:-1])
-    ratings = None if log.ratings is None else log.ratings[present][known]
-    subjects = Subjects(
-        clicks.where(known),
-        last_of(clicks),
-        np.append(rows_in(log.user_ids, bundle.user_rows), UNKNOWN)[users],
-        ratings,
-    )
+    subjects = whole_sessions(log)
     keys: Keys = {"session_id": [log.session_ids[number] for number in numbers.tolist()]} if log.session_ids else {}
     if log.user_ids:
-        keys["user_id"] = [None if user == NONE else log.user_ids[user] for user in users.tolist()]
-    return subjects, keys
+        keys["user_id"] = [None if user == NONE else log.user_ids[user] for user in subjects.users.tolist()]
+    return Numbering.of(log, bundle).subjects(subjects), keys
 
 
 def write_lists(
     path: Path, ranker: Ranker, encoder: Encoder, request: RecommendRequest, subjects: Subjects, keys: Keys
 ) -> None:
-    """With the options of `request`. The file appears only once it is whole."""
+    """Writes each subject's list, with the options of `request`. The file appears only once it is whole."""
     is_csv = path.suffix.lower() == ".csv"
     options = read_options(ranker.bundle.manifest, request.count, request.novelty, request.filter)
     ranker.filter.check(request.filter)
     eligible = ranker.filter.eligible(request.filter)
-    item_ids, sources = (_texts(list(ranker.bundle.item_ids), is_csv), pa.array([source.name for source in Source]))
+    item_ids, sources = (
+        _texts(list(ranker.bundle.catalogue.ids), is_csv),
+        pa.array([source.name for source in Source]),
+    )
     key_columns = {name: _texts(values, is_csv) for name, values in keys.items()}
 
-    def work(rows: Ints) -> pa.Table:
-        lists = ranker.rank(encoder.encode(subjects.take(rows)), options, eligible)
+    def work(queries: Queries, rows: Ints) -> pa.Table:
+        lists = ranker.rank(queries, options, eligible)
         owners, places = filled = np.nonzero(np.arange(options.length) < lists.sizes[:, np.newaxis])
         columns = {name: column.take(rows[owners]) for name, column in key_columns.items()}
         columns |= {"rank": places + 1, "item_id": item_ids.take(lists.items[filled]), "score": lists.scores[filled]}
@@ -76,14 +69,8 @@ def write_lists(
             columns["predicted_rating"] = pa.array(lists.ratings[filled], mask=lists.sources[owners] == Source.FALLBACK)
         return pa.table({**columns, "source": sources.take(lists.sources[owners] - 1)})
 
-    def tables() -> Iterator[pa.Table]:
-        passes = iter(np.array_split(np.arange(len(subjects)), -(-len(subjects) // _SUBJECTS_PER_PASS)))
-        with ThreadPoolExecutor(cores()) as threads:
-            while some := list(islice(passes, _PASSES_PER_WRITE)):
-                yield pa.concat_tables(threads.map(work, some))
-
     with temporary_folder(path.parent, ".backlist-") as folder:
-        unfinished, parts = folder / path.name, tables()
+        unfinished, parts = folder / path.name, map(pa.concat_tables, in_passes(encoder, subjects, work))
         first = next(parts)
         with (pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter)(
             str(unfinished), first.schema

@@ -16,17 +16,17 @@ from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from backlist.errors import BacklistError, DivergenceError, InputError, TrainingError
-from backlist.store.layout import SCRATCH
-from backlist.store.blobs import Blobs
 from backlist.host.temporary import temporary_folder
+from backlist.store.blobs import Blobs
+from backlist.store.layout import SCRATCH
 from backlist_trainer.cluster.process_group import ProcessGroup
-from backlist_trainer.training.compute import Compute, StoredCheckpoint
-from backlist_trainer.methods.registry import load_method
-from backlist_trainer.fitting.method import Method, Task
 from backlist_trainer.fitting.loop import Fitted, fit
-from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.fitting.method import Method, Task
 from backlist_trainer.fitting.progress import Progress, silent
 from backlist_trainer.fitting.settings import Settings
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.methods.registry import load_method
+from backlist_trainer.training.compute import Compute, StoredCheckpoint
 
 MAX_RESTARTS = 2
 _REPORT_SECONDS = 1

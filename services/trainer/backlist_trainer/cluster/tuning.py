@@ -13,11 +13,11 @@ from ray.tune.search.basic_variant import BasicVariantGenerator
 
 from backlist.errors import DivergenceError, InputError, TrainingError
 from backlist.host.temporary import temporary_folder
-from backlist_trainer.training.compute import Compute
 from backlist_trainer.fitting.loop import fit
-from backlist_trainer.fitting.worker import Worker, choose_device
 from backlist_trainer.fitting.progress import Progress, silent
 from backlist_trainer.fitting.settings import Budget
+from backlist_trainer.fitting.worker import Worker, choose_device
+from backlist_trainer.training.compute import Compute
 from backlist_trainer.training.run import Run
 
 Objective = Literal["tail", "accuracy"]
@@ -99,7 +99,7 @@ def _trial(config: dict[str, Any], run: Run, threads: int) -> None:
         fitted = fit(run.method, run.task, run.settings, worker)
     except DivergenceError:
         return
-    results = run.finish(fitted).bundle.manifest.metrics["results"]
-    figures = {f"balanced_{metric}": results["balanced"][metric] for metric in ("hit_rate", "tail_share")}
+    results = run.finish(fitted).bundle.manifest.measured.results
+    figures = {f"balanced_{metric}": getattr(results["balanced"], metric) for metric in ("hit_rate", "tail_share")}
     last = {"epoch": len(fitted.curve), "validation": fitted.curve[-1]["validation"]}
-    tune.report({**last, "figures": {"hit_rate": results["x=1"]["hit_rate"], **figures}})
+    tune.report({**last, "figures": {"hit_rate": results["x=1"].hit_rate, **figures}})

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
 from backlist.bundle.manifest import DataSummary
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, group_order, offsets_of
 
 DAY = 86_400.0
 NONE = -1
@@ -60,6 +60,11 @@ class EventLog:
             events = events[np.argsort(self.times[events], kind="stable")]
         order = group_order(self.users[events], len(self.user_ids))
         return Ragged(events[order], offsets_of(np.bincount(self.users[events], minlength=len(self.user_ids))))
+
+    def user_items(self) -> Ragged:
+        """Returns the items of each user's events, oldest first."""
+        events = self.user_rows()
+        return Ragged(self.items[events.values].astype(np.int64), events.offsets)
 
     def item_counts(self) -> Ints:
         return np.bincount(self.items, minlength=len(self.item_ids))
@@ -122,18 +127,3 @@ def category_matrix(attributes: dict[str, dict[str, list[int]]], rows: int) -> F
     for column, members in enumerate(columns):
         matrix[members, column] = 1
     return matrix
-
-
-@kernel
-def group_order(groups: Array, count: int) -> Ints:
-    """A stable argsort of numbers below `count`, in linear time."""
-    ends = np.zeros(count + 1, np.int64)
-    for group in groups:
-        ends[group + 1] += 1
-    for group in range(count):
-        ends[group + 1] += ends[group]
-    order = np.empty(len(groups), np.int64)
-    for position in range(len(groups)):
-        order[ends[groups[position]]] = position
-        ends[groups[position]] += 1
-    return order

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from backlist.core.arrays import Mask, Ragged
-from backlist.bundle import rows_by_id
 from backlist.core.histories import distinct_with_ratings
+from backlist.core.ids import rows_by_id
 from backlist_trainer.dataset.events import EventLog
 
 
@@ -35,8 +35,6 @@ def disliked_items(log: EventLog, dislikes: list[tuple[str, str]], threshold: fl
         owners, own = pairs.reshape(-1, 2).T
         disliked = Ragged.grouped(owners, own, len(users))
     if log.ratings is not None and rated_below(log, threshold).any():
-        events = log.user_rows()
-        histories = Ragged(log.items[events.values].astype(np.int64), events.offsets)
-        histories, ratings = distinct_with_ratings(histories, log.ratings[events.values])
+        histories, ratings = distinct_with_ratings(log.user_items(), log.ratings[log.user_rows().values])
         disliked = disliked.beside(histories.where(ratings < threshold))
     return disliked

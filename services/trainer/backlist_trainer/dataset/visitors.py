@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from backlist.core.arrays import Array, Ints, Mask, later_repeats, offsets_of
-from backlist_trainer.dataset.events import NONE, EventLog, group_order
+from backlist.core.arrays import Array, Ints, Mask, group_order, later_repeats, offsets_of
+from backlist_trainer.dataset.events import NONE, EventLog
 
 # An outlier has this many times the events of an ordinary heavy visitor, and is a visible part of the log.
 _OUTLIER_FACTOR, _OUTLIER_EVENTS, _OUTLIER_SHARE = 20, 200, 0.001

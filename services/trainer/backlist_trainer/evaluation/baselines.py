@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, Ragged, kernel
 from backlist.bundle import Bundle
+from backlist.bundle.parts import ItemNeighbours
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
 from backlist.core.topk import push, sort_heap
 
 NEIGHBOURS = 50
@@ -18,40 +19,48 @@ _SESSION_DECAY = 0.7
 
 @dataclass
 class Ranked:
-    items: Ints
-    sizes: Ints
+    """Holds a list for each case. Only the first `sizes[row]` entries of a row count."""
+
+    items: Ints  # [cases, count]
+    sizes: Ints  # [cases]
 
 
-def neighbour_arrays(histories: Ragged, items: int) -> dict[str, Array]:
-    """Each item's nearest items, by the shrunk cosine of who chose them. `histories` hold no repeats."""
+def item_neighbours(histories: Ragged, items: int) -> ItemNeighbours:
+    """Finds each item's nearest items, by the shrunk cosine of who chose them. `histories` hold no repeats."""
     ages = histories.offsets[1:][histories.row_of_value] - np.arange(len(histories.values))
     histories = histories.where(ages <= _LONGEST_HISTORY)
-    choosers = Ragged.grouped(histories.values, histories.row_of_value, items)
-    neighbours, similarities = _neighbours(histories.values, histories.offsets, choosers.values, choosers.offsets)
-    return {"baseline_neighbours": neighbours, "baseline_similarities": similarities.astype(np.float16)}
+    users = Ragged.grouped(histories.values, histories.row_of_value, items)
+    neighbours, similarities = _neighbours(histories.values, histories.offsets, users.values, users.offsets)
+    return ItemNeighbours(items=neighbours, similarities=similarities.astype(np.float16))
 
 
 def baseline_lists(bundle: Bundle, histories: Ragged, hidden: Ragged, count: int) -> dict[str, Ranked]:
-    arrays = bundle.arrays
-    popular = np.argsort(-arrays["item_clicks"][: bundle.manifest.live_items], kind="stable")
-    table = (arrays["baseline_neighbours"], arrays["baseline_similarities"].astype(np.float32))
-    decay = 1.0 if "user_ids" in bundle.tables else _SESSION_DECAY
+    """Returns the bestsellers' and item-kNN's lists for these histories."""
+    assert bundle.baseline is not None
+    catalogue, live = bundle.catalogue, np.flatnonzero(bundle.catalogue.live)
+    popular = live[np.argsort(-catalogue.clicks[live], kind="stable")]
+    table = (bundle.baseline.items, bundle.baseline.similarities.astype(np.float32))
+    decay = 1.0 if bundle.audience == "users" else _SESSION_DECAY
     return {
-        name: Ranked(*_lists((own.values, own.offsets), (hidden.values, hidden.offsets), table, popular, decay, count))
+        name: Ranked(
+            *_lists(
+                (own.values, own.offsets), (hidden.values, hidden.offsets), table, catalogue.live, popular, decay, count
+            )
+        )
         for name, own in (("popularity", Ragged.empty(len(histories))), ("item-knn", histories))
     }
 
 
 @kernel
-def _neighbours(histories: Ints, history_offsets: Ints, choosers: Ints, chooser_offsets: Ints) -> tuple[Array, Floats]:
-    items = len(chooser_offsets) - 1
+def _neighbours(histories: Ints, history_offsets: Ints, users: Ints, user_offsets: Ints) -> tuple[Array, Floats]:
+    items = len(user_offsets) - 1
     neighbours, similarities = (np.zeros((items, NEIGHBOURS), np.int32), np.zeros((items, NEIGHBOURS), np.float32))
-    roots = np.sqrt(chooser_offsets[1:] - chooser_offsets[:-1]).astype(np.float32)
+    roots = np.sqrt(user_offsets[1:] - user_offsets[:-1]).astype(np.float32)
     totals, touched = np.zeros(items, np.float32), np.empty(items + 1, np.int64)
     for item in range(items):
         count = 0
-        for chooser in choosers[chooser_offsets[item] : chooser_offsets[item + 1]]:
-            for other in histories[history_offsets[chooser] : history_offsets[chooser + 1]]:
+        for user in users[user_offsets[item] : user_offsets[item + 1]]:
+            for other in histories[history_offsets[user] : history_offsets[user + 1]]:
                 count = _add(totals, touched, count, other, 1.0)
         for other in touched[:count]:
             totals[other] /= roots[item] * roots[other] + _SHRINKAGE
@@ -64,6 +73,7 @@ def _lists(
     histories: tuple[Ints, Ints],
     hidden: tuple[Ints, Ints],
     table: tuple[Array, Floats],
+    live: Mask,
     popular: Ints,
     decay: float,
     count: int,
@@ -77,7 +87,7 @@ def _lists(
         size, weight = 0, 1.0
         for item in histories[0][histories[1][row] : histories[1][row + 1]][::-1]:
             for place in range(NEIGHBOURS):
-                if table[1][item, place] > 0 and table[0][item, place] < len(popular):
+                if table[1][item, place] > 0 and live[table[0][item, place]]:
                     size = _add(totals, touched, size, table[0][item, place], weight * table[1][item, place])
             weight = max(weight * decay, 1e-6)
         for place, item in enumerate(popular[: count + len(own_hidden)]):

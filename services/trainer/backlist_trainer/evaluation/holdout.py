@@ -1,30 +1,30 @@
 """Evaluates a stored model on a log of later events."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from backlist.core.arrays import Mask
-from backlist.core.queries import UNKNOWN
-from backlist.bundle import Bundle, rows_in
+from backlist.bundle import Bundle
+from backlist.bundle.metrics import Results
+from backlist.core.choices import Audience, ExcludeSeen, Scoring
+from backlist.core.ids import UNKNOWN
 from backlist.errors import InputError
 from backlist.limits import DEFAULT_COUNT
-from backlist.bundle.manifest import ExcludeSeen, Scoring
-from backlist.client.requests import recommend_request
-from backlist_ranker.api.options import read_options
-from backlist_trainer.evaluation.sampled import sample_negatives, sampled_predictions
-from backlist_trainer.evaluation.summary import FULL_RANKING, Figures, summarise, sweep
-from backlist_trainer.evaluation.predictions import Predictions
+from backlist_ranker.selection.options import resolve_options
+from backlist_trainer.dataset.cases import Cases, Numbering, make_cases
 from backlist_trainer.dataset.events import EventLog
 from backlist_trainer.dataset.feedback import rated_below
-from backlist_trainer.dataset.splits import Audience, Cases, make_cases
 from backlist_trainer.dataset.visitors import without_outliers
+from backlist_trainer.evaluation.predictions import Predictions
+from backlist_trainer.evaluation.sampled import sample_negatives, sampled_predictions
+from backlist_trainer.evaluation.summary import FULL_RANKING, Sweep, summarise, sweep
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """What is not given is the model's own default."""
+    """Says how lists are made for an evaluation. What is not given is the model's own default."""
 
     count: int = DEFAULT_COUNT
     pool: int | None = None
@@ -36,59 +36,56 @@ class Protocol:
 
 @dataclass(frozen=True)
 class Evaluation:
-    figures: Figures
+    """Holds a model's results, and the predictions that they were measured on."""
+
+    results: Results
     predictions: Predictions
 
-    @classmethod
-    def of(cls, predictions: Predictions, protocol: str, *, with_sweep: bool = True, **choices: Any) -> "Evaluation":
-        """`choices` are those of `summarise`."""
-        bundle, figures = predictions.bundle, summarise(predictions, protocol, **choices)
-        swept = {"sweep": sweep(predictions, figures["count"])} if with_sweep else {}
-        return cls(
-            {"model": bundle.model, "version": bundle.version, "method": bundle.manifest.method, **figures, **swept},
-            predictions,
-        )
+    @cached_property
+    def sweep(self) -> Sweep:
+        """What every step of the dial gains and costs."""
+        return sweep(self.predictions, self.results.count)
+
+    def as_json(self) -> dict[str, Any]:
+        """Returns what `backlist evaluate --json` prints."""
+        bundle = self.predictions.bundle
+        swept = {scoring: [point.model_dump() for point in points] for scoring, points in self.sweep.items()}
+        names = {"model": bundle.model, "version": bundle.version, "method": bundle.manifest.method}
+        return {**names, **self.results.model_dump(), "sweep": swept}
 
 
-def cases_for(bundle: Bundle, log: EventLog, audience: Audience | None = None) -> Cases:
-    audience = audience or ("users" if "user_ids" in bundle.tables else "sessions")
+def cases_for(bundle: Bundle, log: EventLog, audience: Audience | None = None, past: EventLog | None = None) -> Cases:
+    """Makes a test log's cases, in the bundle's numbering. A session model is asked about a user by their `past`."""
+    audience = audience or bundle.audience
     if audience == "sessions":
         log = log.take(~rated_below(log, bundle.manifest.dislikes_below))
-    log = without_outliers(log)[0]
-    cases = make_cases(log, audience, rows_in(log.item_ids, bundle.item_rows), rows_in(log.user_ids, bundle.user_rows))
+    cases = make_cases(without_outliers(log)[0], audience)
     if not len(cases):
         raise InputError(f"the test log has no {'users' if audience == 'users' else 'sessions of two or more events'}")
+    if past is not None and (audience, bundle.audience) == ("users", "sessions"):
+        cases = cases.with_pasts(past)
+    cases = Numbering.of(log, bundle).cases(cases)
     if (cases.targets.values == UNKNOWN).all():
         raise InputError("the model knows none of the test log's items")
     return cases
 
 
 def evaluate(
-    bundle: Bundle,
-    cases: Cases,
-    protocol: Protocol,
-    split: str,
-    known_ids: list[str] | None = None,
-    *,
-    with_sweep: bool = True,
+    bundle: Bundle, cases: Cases, protocol: Protocol, split: str, known_ids: list[str] | None = None
 ) -> Evaluation:
-    """`split` says how the cases were chosen."""
-    fields = {name: getattr(protocol, name) for name in ("count", "pool", "scoring", "x", "exclude_seen")}
-    request = recommend_request(bundle.model, **fields)
-    options = read_options(bundle.manifest, request.count, request.novelty, request.filter)
+    """Measures the model on the cases. `split` says how they were chosen, and `known_ids` what people know anyway."""
+    options = resolve_options(
+        bundle.manifest, protocol.count, protocol.pool, protocol.x, None, protocol.scoring, protocol.exclude_seen
+    )
     if protocol.negatives:
         cases = cases.without_dislikes(bundle.manifest.dislikes_below)
         predictions = sampled_predictions(bundle, cases, sample_negatives(bundle, cases, protocol.negatives))
     else:
         predictions = Predictions.run(bundle, cases, options.pool, options.exclude_seen)
-    known: Mask | None = None
-    if known_ids is not None:
-        known = np.isin(np.arange(len(bundle.item_ids)), rows_in(known_ids, bundle.item_rows))
+    catalogue = bundle.catalogue
+    known = None if known_ids is None else np.isin(np.arange(len(catalogue)), catalogue.rows_of(known_ids))
     ranking = f"{protocol.negatives} sampled negatives" if protocol.negatives else FULL_RANKING
-    choices = {
-        "count": options.length,
-        "scoring": options.scoring,
-        "x": protocol.x,
-        "baselines": not protocol.negatives,
-    }
-    return Evaluation.of(predictions, f"{split}, {ranking}", with_sweep=with_sweep, known=known, **choices)
+    results = summarise(
+        predictions, f"{split}, {ranking}", count=options.length, scoring=options.scoring, x=protocol.x, known=known
+    )
+    return Evaluation(results, predictions)

@@ -5,62 +5,69 @@ from typing import Protocol
 
 import numpy as np
 
+from backlist.bundle import Bundle
+from backlist.bundle.metrics import Headline, ListFigures, RatingErrors
 from backlist.core import novelty
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
-from backlist.core.queries import UNKNOWN
-from backlist.bundle import Bundle
 from backlist.core.histories import weighted_sums
-from backlist_trainer.evaluation.statistics import Z_95, standard_error
+from backlist.core.ids import UNKNOWN
+from backlist_trainer.dataset.cases import Cases
 from backlist_trainer.dataset.events import category_matrix
-from backlist_trainer.dataset.splits import Cases
+from backlist_trainer.evaluation.statistics import Z_95, standard_error
 
 MISSED = np.iinfo(np.int16).max
 
 
 class Listed(Protocol):
-    """A list for each case: the first `sizes[row]` entries of `items[row]`."""
+    """Has a list for each case: the first `sizes[row]` entries of `items[row]`."""
 
     items: Ints
     sizes: Ints
 
 
 class ListMetrics:
+    """Measures any lists that were made for one set of cases."""
+
     def __init__(self, bundle: Bundle, cases: Cases, histories: Ragged) -> None:
         self._bundle, self._histories = bundle, histories
-        self._live = bundle.manifest.live_items
+        self._catalogue = bundle.catalogue
         self.cases = cases
         self.target_cases = cases.targets.row_of_value
         self.target_groups = cases.groups[self.target_cases]
-        self.clicks = bundle.arrays["item_clicks"]
-        self.tail = bundle.tail
+        self.clicks = bundle.catalogue.clicks
+        self.tail = bundle.catalogue.tail
         # An item that training never saw is as far down the tail as can be.
         self.tail_targets = self.tail[cases.targets.values] | (cases.targets.values == UNKNOWN)
 
     def ranks(self, lists: Listed) -> Ints:
-        """Each target's place in its list, counting from 0, or MISSED."""
+        """Returns each target's place in its list, counting from 0, or MISSED."""
         return _places(lists.items, lists.sizes, self.target_cases, self.cases.targets.values)
 
     def hits(self, lists: Listed) -> Mask:
+        """Flags the targets that are in their lists."""
         hits: Mask = self.ranks(lists) != MISSED
         return hits
 
     def exposure(self, lists: Listed) -> Ints:
-        """How many lists each live item is in."""
-        return _exposure(lists.items, lists.sizes, self._live)
+        """Counts the lists that each item is in."""
+        return _exposure(lists.items, lists.sizes, len(self._catalogue))
 
-    def headline(self, lists: Listed) -> dict[str, float]:
+    def headline(self, lists: Listed) -> Headline:
+        """Measures the hit rate, the tail share and the coverage."""
         exposure = self.exposure(lists)
-        return {
-            "hit_rate": float(self.hits(lists).mean()),
-            "tail_share": _mean(self.tail, exposure),
-            "coverage": int(np.count_nonzero(exposure)) / self._live,
-        }
+        return Headline(
+            hit_rate=float(self.hits(lists).mean()),
+            tail_share=_mean(self.tail, exposure),
+            coverage=int(np.count_nonzero(exposure)) / self._catalogue.live_count,
+        )
 
     def min_max_novelty(self, lists: Listed) -> float:
-        return _mean(1 - novelty.min_max_scaled(self.clicks[: self._live]), self.exposure(lists))
+        """Returns the listed items' mean novelty by the published rule."""
+        live = self._catalogue.live
+        return _mean(1 - novelty.min_max_scaled(self.clicks[live]), self.exposure(lists)[live])
 
-    def accuracy(self, lists: Listed) -> dict[str, float]:
-        """Each `_margin` is half of a 95% confidence interval."""
+    def accuracy(self, lists: Listed) -> ListFigures:
+        """Measures the headline figures and the ranking metrics, with their margins."""
         ranks, cases = self.ranks(lists), self.target_cases
         hits, wanted, count = ranks != MISSED, self.cases.targets.lengths, lists.items.shape[1]
         found = np.bincount(cases, hits)
@@ -73,22 +80,27 @@ class ListMetrics:
         }
         precision, recall = float(found.mean() / count), float(by_case["recall"].mean())
         tail_shares = _row_means(lists, self.tail)
-        return {
-            **self.headline(lists),
-            **{name: float(values.mean()) for name, values in by_case.items()},
-            "precision": precision,
-            "f_measure": 2 * precision * recall / (precision + recall or 1),
-            "tail_hits": int(hits[self.tail_targets].sum()),
-            "tail_hit_rate": float(hits[self.tail_targets].sum() / max(self.tail_targets.sum(), 1)),
-            "hit_rate_margin": Z_95 * standard_error(hits, self.target_groups),
-            "tail_share_margin": Z_95 * standard_error(tail_shares, self.cases.groups),
-            **{f"{name}_margin": Z_95 * standard_error(values, self.cases.groups) for name, values in by_case.items()},
-        }
+        margins = {name: Z_95 * standard_error(values, self.cases.groups) for name, values in by_case.items()}
+        return ListFigures(
+            **dict(self.headline(lists)),
+            mrr=float(by_case["mrr"].mean()),
+            ndcg=float(by_case["ndcg"].mean()),
+            recall=recall,
+            precision=precision,
+            f_measure=2 * precision * recall / (precision + recall or 1),
+            tail_hits=int(hits[self.tail_targets].sum()),
+            tail_hit_rate=float(hits[self.tail_targets].sum() / max(self.tail_targets.sum(), 1)),
+            hit_rate_margin=Z_95 * standard_error(hits, self.target_groups),
+            tail_share_margin=Z_95 * standard_error(tail_shares, self.cases.groups),
+            mrr_margin=margins["mrr"],
+            ndcg_margin=margins["ndcg"],
+            recall_margin=margins["recall"],
+        )
 
-    def everything(self, lists: Listed, known: Mask | None = None) -> dict[str, float]:
-        """`known` flags the items that people know from outside the log."""
-        exposure, arrays = self.exposure(lists), self._bundle.arrays
-        reach, rarities = np.maximum(arrays["item_reach"], 1), arrays["item_rarities"]
+    def everything(self, lists: Listed, known: Mask | None = None) -> ListFigures:
+        """Measures accuracy and every kind of novelty. `known` flags the items that people know from elsewhere."""
+        exposure, catalogue = self.exposure(lists), self._catalogue
+        reach, rarities = np.maximum(catalogue.reach, 1), catalogue.rarities
         unseen_chance = 1 - np.exp(-rarities)
         discounts = _discounts(np.arange(lists.items.shape[1])) * _filled(lists)
         histories = self._histories
@@ -97,24 +109,24 @@ class ListMetrics:
         own_rarity = np.bincount(histories.row_of_value, rarities[histories.values], len(histories))
         gaps = np.abs(_row_means(lists, rarities) - own_rarity / np.maximum(histories.lengths, 1))
         redundancy = _mean(self._similarity_within(lists), lists.sizes > 1)
-        return {
-            **self.accuracy(lists),
-            "gini": gini(exposure),
-            "mean_popularity": _mean(reach, exposure),
-            "intra_list_distance": 1 - redundancy,
+        return ListFigures(
+            **self.accuracy(lists).model_dump(),
+            gini=gini(exposure[catalogue.live]),
+            mean_popularity=_mean(reach, exposure),
+            intra_list_distance=1 - redundancy,
             **({} if known is None else {"unheard_share": _mean(~known, exposure)}),
-            "min_max_novelty": self.min_max_novelty(lists),
-            "unseen_share": float(1 - repeats.sum() / max(lists.sizes.sum(), 1)),
-            "history_distance": _mean(1 - nearest, with_history),
-            "log_popularity": _mean(np.log2(reach), exposure),
-            "self_information": _mean(rarities / np.log(2), exposure),
-            "unpopularity": _mean(unseen_chance, exposure),
-            "popularity_gap": _mean(gaps, with_history),
-            "redundancy": redundancy,
-            "discounted_novelty": _mean(
+            min_max_novelty=self.min_max_novelty(lists),
+            unseen_share=float(1 - repeats.sum() / max(lists.sizes.sum(), 1)),
+            history_distance=_mean(1 - nearest, with_history),
+            log_popularity=_mean(np.log2(reach), exposure),
+            self_information=_mean(rarities / np.log(2), exposure),
+            unpopularity=_mean(unseen_chance, exposure),
+            popularity_gap=_mean(gaps, with_history),
+            redundancy=redundancy,
+            discounted_novelty=_mean(
                 (discounts * unseen_chance[lists.items]).sum(1) / np.maximum(discounts.sum(1), 1), lists.sizes > 0
             ),
-        }
+        )
 
     def _similarity_within(self, lists: Listed) -> Array:
         """The mean cosine of each list's pairs: the square of the list's sum holds every pair twice."""
@@ -128,32 +140,33 @@ class ListMetrics:
     def _features(self) -> Floats:
         """Unit vectors, by which items are near or far: their categories if there are any, else the model's own."""
         bundle = self._bundle
-        features = category_matrix(bundle.tables.get("item_attributes", {}), len(self.clicks))
+        features = category_matrix(bundle.catalogue.attributes, len(self.clicks))
         if not features.size:
-            features = bundle.arrays["item_vectors"] * bundle.arrays["similarity_weights"]
+            features = bundle.items.vectors * bundle.items.similarity_weights
         units: Floats = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), np.float32(1e-12))
         return units
 
 
 def gini(exposure: Array) -> float:
-    """0 if every item is shown as often as any other, 1 if only one is ever shown."""
+    """Returns the Gini index: 0 if every item is shown as often as any other, and 1 if only one is ever shown."""
     count = len(exposure)
     weights = 2 * np.arange(count) + 1 - count
     return float(weights @ np.sort(exposure) / max(exposure.sum() * (count - 1), 1))
 
 
-def sacrifice_ratio(base: dict[str, float], other: dict[str, float], gain: str = "tail_share") -> float | None:
-    """The relative loss of hits for each relative gain in novelty. Lower is better; without a gain there is none."""
-    if not (other[gain] > base[gain] > 0 and base["hit_rate"]):
+def sacrifice_ratio(base: Headline, other: Headline) -> float | None:
+    """Returns the relative loss of hits for each relative gain in tail share, or None without a gain."""
+    if not (other.tail_share > base.tail_share > 0 and base.hit_rate):
         return None
-    return (1 - other["hit_rate"] / base["hit_rate"]) / (other[gain] / base[gain] - 1)
+    return (1 - other.hit_rate / base.hit_rate) / (other.tail_share / base.tail_share - 1)
 
 
-def rating_errors(predicted: Array, actual: Array) -> dict[str, float]:
+def rating_errors(predicted: Array, actual: Array) -> RatingErrors | None:
+    """Measures the errors where there is an actual rating, or returns None if there is none."""
     errors = (predicted - actual)[~np.isnan(actual)].astype(np.float64)
-    return (
-        {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt(np.square(errors).mean()))} if len(errors) else {}
-    )
+    if not len(errors):
+        return None
+    return RatingErrors(mae=float(np.abs(errors).mean()), rmse=float(np.sqrt(np.square(errors).mean())))
 
 
 def _discounts(ranks: Ints) -> Array:
@@ -172,7 +185,7 @@ def _row_means(lists: Listed, by_item: Array) -> Array:
 
 
 def _mean(values: Array, weights: Array) -> float:
-    return float(values[: len(weights)].astype(np.float64) @ weights / max(weights.sum(), 1))
+    return float(values.astype(np.float64) @ weights / max(weights.sum(), 1))
 
 
 @kernel
@@ -186,8 +199,8 @@ def _places(items: Ints, sizes: Ints, rows: Ints, wanted: Ints) -> Ints:
 
 
 @kernel
-def _exposure(items: Ints, sizes: Ints, live: int) -> Ints:
-    counts = np.zeros(live, np.int64)
+def _exposure(items: Ints, sizes: Ints, catalogue_size: int) -> Ints:
+    counts = np.zeros(catalogue_size, np.int64)
     for row in range(len(items)):
         for place in range(sizes[row]):
             counts[items[row, place]] += 1

@@ -4,25 +4,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from backlist.bundle import Bundle
 from backlist.core.arrays import Array, Ints, Mask, Ragged
-from backlist.core.queries import UNKNOWN, Queries, Subjects, last_of
-from backlist.bundle import Bundle, rows_in
-from backlist.core.histories import Histories
+from backlist.core.choices import Audience
+from backlist.core.ids import UNKNOWN
+from backlist.core.queries import Queries, Subjects
 from backlist.limits import DEFAULT_COUNT
 from backlist_ranker.pipeline import Ranker
-from backlist_ranker.candidates.retrieval import ScoredCandidates
+from backlist_ranker.scoring.relevance import ScoredCandidates
+from backlist_trainer.dataset.cases import Cases, Numbering, make_cases, next_clicks
+from backlist_trainer.dataset.events import NONE, EventLog
 from backlist_trainer.evaluation.baselines import Ranked
 from backlist_trainer.evaluation.predictions import Predictions
-from backlist_trainer.dataset.events import NONE, EventLog
-from backlist_trainer.fitting.method import Task
-from backlist_trainer.dataset.splits import Audience, Cases, make_cases, next_clicks
 
 _MOST_CASES = 3000
 
 
 @dataclass(frozen=True)
 class Replay:
-    """Cases in the log's own numbering, since each version has another.
+    """Holds cases in the log's own numbering, since each version has another.
 
     Every version is told to hide the same items. Left to itself, one that has trained on a held-out event would hide
     that event's item as seen.
@@ -30,21 +30,20 @@ class Replay:
 
     log: EventLog
     audience: Audience
-    cases: Cases  # A subject's items are its whole history, and none of them is a target.
-    times: Array | None  # For sessions: of each case's target.
+    cases: Cases  # A subject's session is all that it has seen, and none of that is a target.
+    times: Array | None  # [cases], for sessions: when each target happened.
 
     @classmethod
-    def of(cls, task: Task, audience: Audience, dislikes_below: float) -> "Replay":
-        log, held_out, times = task.log, task.log.take(task.held_out), None
-        cases = make_cases(held_out, audience, np.arange(len(log.item_ids)), np.arange(len(log.user_ids)))
+    def of(cls, log: EventLog, held_out: Mask, audience: Audience, dislikes_below: float) -> "Replay":
+        """Makes the cases of the held-out events, without those that return to an item."""
+        later, times = log.take(held_out), None
+        cases = make_cases(later, audience)
         if audience == "users":
-            cases = cases.without_dislikes(dislikes_below)
-            events = log.user_rows().take(cases.subjects.users)
-            events = events.where(~task.held_out[events.values])
-            cases.subjects.items = Ragged(log.items[events.values].astype(np.int64), events.offsets).distinct()
-        elif held_out.times is not None:
-            times = held_out.times[held_out.sessions != NONE][next_clicks(held_out.session_rows()[0])[0]]
-        return cls(log, audience, cases, times)._keeping(~cases.targets.found_in(cases.subjects.items))
+            cases = cases.without_dislikes(dislikes_below).with_pasts(log.take(~held_out))
+            cases.subjects.session = cases.subjects.session.distinct()
+        elif later.times is not None:
+            times = later.times[later.sessions != NONE][next_clicks(later.session_rows()[0])[0]]
+        return cls(log, audience, cases, times)._keeping(~cases.targets.found_in(cases.subjects.session))
 
     @property
     def groups(self) -> Ints:
@@ -53,34 +52,34 @@ class Replay:
         return groups
 
     def sample(self) -> "Replay":
+        """Keeps as many cases as a check needs."""
         return replace(self, cases=self.cases.sample(_MOST_CASES), times=None)
 
     def known_to(self, bundle: Bundle) -> "Replay":
-        """Only the events whose item this version can list."""
-        rows = rows_in(self.log.item_ids, bundle.item_rows)[self.cases.targets.values]
-        return self._keeping((rows != UNKNOWN) & (rows < bundle.manifest.live_items))
+        """Keeps the events whose item this version can list."""
+        rows = Numbering.of(self.log, bundle).items[self.cases.targets.values]
+        return self._keeping((rows != UNKNOWN) & bundle.catalogue.live[rows])
 
     def unseen_by(self, bundle: Bundle) -> "Replay":
-        """Only the events that this version cannot have trained on. Of sessions without times, that is none."""
+        """Keeps the events that this version cannot have trained on. Of sessions without times, that is none."""
         cases, end = self.cases, bundle.manifest.latest_event_time
         if self.audience == "sessions":
             fresh = np.zeros(len(cases), bool) if end is None or self.times is None else self.times > end
             return self._keeping(fresh)
-        users = rows_in(self.log.user_ids, bundle.user_rows)[cases.subjects.users]
-        targets = Ragged(rows_in(self.log.item_ids, bundle.item_rows)[cases.targets.values], cases.targets.offsets)
-        trained_on = targets.found_in(Histories(bundle).seen(Subjects.of_users(users))[0])
-        subjects = replace(cases.subjects, items=cases.subjects.items.beside(cases.targets.where(trained_on)))
+        own = Numbering.of(self.log, bundle).cases(cases)
+        trained_on = own.targets.found_in(bundle.histories.seen(Subjects.of_users(own.subjects.users))[0])
+        subjects = replace(cases.subjects, session=cases.subjects.session.beside(cases.targets.where(trained_on)))
         return replace(self, cases=replace(cases, subjects=subjects))._keeping(~trained_on)
 
     def hits(self, bundle: Bundle) -> Array:
-        """1 for each target that the version lists, asked as its callers ask: by user id or by session."""
+        """Returns 1 for each target that the version lists, asked as its callers ask: by user id or by session."""
         if not len(self.cases):
             return np.empty(0)
         predictions = self._run(bundle, by_user=self.audience == "users")
         return predictions.metrics.hits(predictions.pools).astype(float)
 
     def personal_hits(self, bundle: Bundle) -> Array:
-        """Asked by the subjects' items: each target's hit in its own list, less its hit in another subject's."""
+        """Asks by the subjects' items. Returns each target's hit in its own list, less its hit in another subject's."""
         if not len(self.cases):
             return np.empty(0)
         predictions = self._run(bundle, by_user=False)
@@ -90,21 +89,15 @@ class Replay:
         return gains
 
     def _run(self, bundle: Bundle, *, by_user: bool) -> Predictions:
-        cases, item_rows = self.cases, rows_in(self.log.item_ids, bundle.item_rows)
-        histories, targets = (
-            Ragged(item_rows[own.values], own.offsets) for own in (cases.subjects.items, cases.targets)
-        )
-        histories = histories.where(histories.values != UNKNOWN)
-        if by_user:
-            subjects = Subjects.of_users(rows_in(self.log.user_ids, bundle.user_rows)[cases.subjects.users])
-        else:
-            subjects = Subjects(histories, last_of(histories), np.full(len(cases), UNKNOWN))
+        cases = Numbering.of(self.log, bundle).cases(self.cases)
+        histories = cases.subjects.session
+        subjects = Subjects.of_users(cases.subjects.users) if by_user else Subjects.of_sessions(histories)
 
         def retrieve(ranker: Ranker, queries: Queries, rows: Ints) -> ScoredCandidates:
             hiding = replace(queries, seen=histories.take(rows), disliked=Ragged.empty(len(rows)))
-            return ranker.pools(hiding, DEFAULT_COUNT, "all")
+            return ranker.pool(hiding, DEFAULT_COUNT, "all")
 
-        return Predictions.retrieving(bundle, Cases(subjects, targets, cases.groups), "all", retrieve)
+        return Predictions.retrieving(bundle, replace(cases, subjects=subjects), "all", retrieve)
 
     def _keeping(self, targets: Mask) -> "Replay":
         return replace(

@@ -13,8 +13,8 @@ import torch
 from backlist.errors import DivergenceError
 from backlist.host.system import keep_freed_memory
 from backlist_trainer.fitting.method import Learner, Method, ModelArtifacts, State, Task
-from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.fitting.settings import Settings
+from backlist_trainer.fitting.worker import Worker
 
 STAGES = ("fit", "catch-up")
 

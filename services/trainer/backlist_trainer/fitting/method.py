@@ -7,11 +7,12 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 import torch
 
-from backlist.core.arrays import Array, Floats, Mask
+from backlist.bundle.bundle import ModelParts
+from backlist.core.arrays import Mask
+from backlist.core.choices import Audience
 from backlist_trainer.dataset.events import EventLog, Table
-from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.fitting.settings import Settings
-from backlist_trainer.dataset.splits import Audience
+from backlist_trainer.fitting.worker import Worker
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 
@@ -36,7 +37,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Network:
+class ExportableNetwork:
     """A module to export. Each input's axes may have any length, but for the last of two or more."""
 
     module: torch.nn.Module
@@ -46,19 +47,13 @@ class Network:
 
 @dataclass(frozen=True)
 class ModelArtifacts:
-    """A fitted model, ready to be bundled."""
+    """Holds a fitted model, ready to be bundled. Its parts have a row for each item and each user of the log."""
 
-    item_vectors: Floats
-    similarity_weights: Floats  # How much each number of a vector counts in the cosine of two items.
-    encoder: str
-    encoder_options: dict[str, Any]
-    arrays: dict[str, Array] = field(default_factory=dict)  # Those named item_* or user_* have a row for each.
-    tables: dict[str, Any] = field(default_factory=dict)
-    networks: dict[str, Network] = field(default_factory=dict)  # By file name.
+    parts: ModelParts
+    embedder_network: ExportableNetwork | None = None  # Its ONNX export becomes the `SessionNetwork`'s.
+    rescorer_network: ExportableNetwork | None = None  # Likewise the `NetworkRescorer`'s.
     notes: dict[str, float] = field(default_factory=dict)  # Figures of the fit, for the manifest.
-    state_width: int = 0
-    rescore_depth: int = 0
-    scores_are_logits: bool = True
+    scores_are_logits: bool = True  # If not, validation fits a temperature for them.
 
 
 class Learner(Protocol):

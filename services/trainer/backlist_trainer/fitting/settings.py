@@ -5,9 +5,10 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationError
 
+from backlist.core.choices import ExcludeSeen, Mode, Scoring
+from backlist.core.records import Record
 from backlist.errors import InputError
 from backlist.limits import MAX_POOL
-from backlist.bundle.manifest import ExcludeSeen, Mode, Record, Scoring
 
 
 class Budget(Record):

@@ -5,16 +5,17 @@ from itertools import product
 
 import numpy as np
 
-from backlist.core.arrays import Array, Ints
-from backlist.core.queries import Source
 from backlist.bundle import Bundle
-from backlist.core.histories import Histories
-from backlist.bundle.manifest import EXCLUDE_SEEN, MODES, SCORINGS, OperatingPoint, ExcludeSeen, Mode, ModeXs, Scoring
+from backlist.bundle.manifest import Calibration, ModeXs
+from backlist.bundle.metrics import OperatingPoint
+from backlist.core.arrays import Array, Ints
+from backlist.core.choices import EXCLUDE_SEEN, MODES, SCORINGS, ExcludeSeen, Mode
+from backlist.core.queries import Source
+from backlist_trainer.dataset.cases import Cases
 from backlist_trainer.evaluation.metrics import MISSED
-from backlist_trainer.evaluation.statistics import Z_95, standard_errors
 from backlist_trainer.evaluation.predictions import Predictions
+from backlist_trainer.evaluation.statistics import Z_95, standard_errors
 from backlist_trainer.fitting.settings import Budget
-from backlist_trainer.dataset.splits import Cases
 
 XS = np.round(np.linspace(1, -1, 201), 2)
 
@@ -28,55 +29,55 @@ _CATCH_UP_RESERVE = 0.15
 
 
 def validation_predictions(bundle: Bundle, cases: Cases, pool: int, exclude_seen: ExcludeSeen) -> Predictions:
-    """A user's return to an item that the list must hide is no miss of the model's, and is left out."""
-    if exclude_seen == "all" and "user_ids" in bundle.tables:
-        cases = cases.with_targets(~cases.targets.found_in(Histories(bundle).seen(cases.subjects)[0]))
+    """Ranks the validation cases. A user's return to an item that the list must hide is no miss, and is left out."""
+    if exclude_seen == "all" and bundle.audience == "users":
+        cases = cases.with_targets(~cases.targets.found_in(bundle.histories.seen(cases.subjects)[0]))
     return Predictions.run(bundle, cases, pool, exclude_seen)
 
 
 def calibrate(usual: Predictions, cases: Cases, budgets: dict[Mode, Budget], catches_up: bool) -> ModeXs:
-    """Each mode's x for the model's defaults, which `usual` has, and for what else a request may ask."""
+    """Finds each mode's x for the model's defaults, which `usual` has, and for what else a request may ask."""
     spent = 1 - _CATCH_UP_RESERVE * catches_up
     mode_xs: ModeXs = {scoring: {exclude_seen: {} for exclude_seen in EXCLUDE_SEEN} for scoring in SCORINGS}
-    for (predictions, xs), scoring in product(_trials(usual, cases), SCORINGS):
+    for (predictions, xs), scoring in product(_all_predictions(usual, cases), SCORINGS):
         found, ranks = predictions.ranks(predictions.terms(scoring), xs)
         groups, group_sizes = predictions.metrics.target_groups[found], np.bincount(predictions.metrics.target_groups)
-        for count in (count for count in _COUNTS if count < predictions.pool):
+        for count in (count for count in _COUNTS if count < predictions.pool_size):
             hit_rate, losses = loss_bounds(ranks < count, groups, group_sizes)
-            mode_xs[scoring][predictions.exclude_seen].setdefault(count, {})[predictions.pool] = {
+            mode_xs[scoring][predictions.exclude_seen].setdefault(count, {})[predictions.pool_size] = {
                 mode: furthest_x(losses, spent * budgets[mode].allowed_loss(hit_rate), xs) for mode in MODES
             }
     return mode_xs
 
 
-def _trials(usual: Predictions, cases: Cases) -> Iterator[tuple[Predictions, Array]]:
+def _all_predictions(usual: Predictions, cases: Cases) -> Iterator[tuple[Predictions, Array]]:
     """One for each pool and `exclude_seen`, with the xs to try."""
     yield usual, XS
-    sample, pools = cases.sample(_OTHER_CASES), sorted({usual.pool, *_OTHER_POOLS})
+    sample, pools = cases.sample(_OTHER_CASES), sorted({usual.pool_size, *_OTHER_POOLS})
     for exclude_seen in EXCLUDE_SEEN:
         widest = validation_predictions(usual.bundle, sample, pools[-1], exclude_seen)
         for pool in pools:
-            if (exclude_seen, pool) != (usual.exclude_seen, usual.pool):
+            if (exclude_seen, pool) != (usual.exclude_seen, usual.pool_size):
                 yield widest.narrowed(pool), _OTHER_XS
 
 
-def operating_points(usual: Predictions, mode_xs: ModeXs) -> dict[Scoring, dict[int, dict[Mode, OperatingPoint]]]:
-    """What each mode gave on validation data, at the model's defaults."""
-    stops: dict[Scoring, dict[int, dict[Mode, OperatingPoint]]] = {}
+def operating_points(usual: Predictions, mode_xs: ModeXs) -> Calibration:
+    """Measures what each mode gave on validation data, at the model's defaults."""
+    points: Calibration = {}
     for scoring in SCORINGS:
         terms, by_count = usual.terms(scoring), mode_xs[scoring][usual.exclude_seen]
-        stops[scoring] = {
+        points[scoring] = {
             count: {
-                mode: OperatingPoint(x=x, **usual.metrics.headline(usual.lists(terms, count, x)))
-                for mode, x in by_count[count][usual.pool].items()
+                mode: OperatingPoint(x=x, **dict(usual.metrics.headline(usual.lists(terms, count, x))))
+                for mode, x in by_count[count][usual.pool_size].items()
             }
             for count in _REPORTED_COUNTS
         }
-    return stops
+    return points
 
 
 def loss_bounds(hits: Array, groups: Ints, group_sizes: Ints) -> tuple[float, Array]:
-    """The hit rate at the first x, and an upper bound on what each x loses of it. `groups` is sorted."""
+    """Returns the hit rate at the first x, and an upper bound on what each x loses of it. `groups` is sorted."""
     total = group_sizes.sum()
     lost = hits[:, :1].astype(np.int8) - hits
     changed = lost.any(1)
@@ -88,15 +89,17 @@ def loss_bounds(hits: Array, groups: Ints, group_sizes: Ints) -> tuple[float, Ar
 
 
 def furthest_x(losses: Array, budget: float, xs: Array = XS) -> float:
-    """The last x within the budget. A dip beyond a clear breach is luck, so the search ends at twice the budget."""
+    """Returns the last x within the budget. A dip beyond a breach is luck, so the search ends at twice the budget."""
     breaches = np.flatnonzero(losses > 2 * budget)
     within = np.flatnonzero(losses[: breaches[0] if len(breaches) else None] <= budget)
     return float(xs[within[-1]]) if len(within) else 1.0
 
 
 def fit_temperature(predictions: Predictions) -> float:
-    """The one under which the pools' softmax gives the targets in them the highest likelihood."""
-    usable = (predictions.target_places != MISSED) & (predictions.sources[predictions.metrics.target_cases] != Source.FALLBACK)
+    """Finds the temperature under which the pools' softmax gives their targets the highest likelihood."""
+    usable = (predictions.target_places != MISSED) & (
+        predictions.sources[predictions.metrics.target_cases] != Source.FALLBACK
+    )
     cases, places = predictions.metrics.target_cases[usable][:20_000], predictions.target_places[usable][:20_000]
     filled = np.arange(predictions.pools.logits.shape[1]) < predictions.pools.sizes[cases, np.newaxis]
     gaps = np.where(filled, predictions.pools.logits[cases] - predictions.pools.logits[cases, :1], 0)

@@ -1,22 +1,25 @@
-"""Which items and users a bundle holds, in which order, and what is known of each."""
+"""Decides which items and users a bundle holds, and counts what is known of each."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from backlist.bundle.catalogue import Catalogue, Users
+from backlist.bundle.parts import ItemNeighbours
 from backlist.core import novelty
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged
-from backlist.core.queries import UNKNOWN
-from backlist.errors import InputError
+from backlist.core.arrays import Array, Ints, Mask, Ragged
+from backlist.core.choices import Audience
 from backlist.core.histories import distinct_with_ratings
-from backlist_trainer.evaluation.baselines import neighbour_arrays
-from backlist_trainer.dataset.events import DAY, NONE, EventLog, Table
+from backlist.core.ids import inverse
+from backlist.errors import InputError
+from backlist_trainer.dataset.events import DAY, NONE, Dataset, EventLog, Table
 from backlist_trainer.dataset.feedback import rated_below
-from backlist_trainer.fitting.settings import Settings
-from backlist_trainer.dataset.splits import Audience
 from backlist_trainer.dataset.visitors import later_by_visitor
+from backlist_trainer.evaluation.baselines import item_neighbours
+from backlist_trainer.fitting.method import Method
+from backlist_trainer.fitting.settings import Settings
 
-STALE_DAYS = 90
 # The fallback halves an event's weight over this share of the log, or over two weeks if that is shorter.
 _HALF_LIFE_SHARE, _HALF_LIFE_SECONDS = 0.1, 14 * DAY
 # One visitor's events on one item count as at most this many clicks.
@@ -25,7 +28,7 @@ _MOST_CLICKS = 10
 
 @dataclass(frozen=True)
 class Unfitted:
-    """What a bundle knows of its users beyond the events that it was fitted on. A row for each user of the log."""
+    """Holds what a bundle knows of each user of the log, beyond the events that it was fitted on."""
 
     seen: Ragged  # The items of an outlier's cut events.
     disliked: Ragged
@@ -33,34 +36,26 @@ class Unfitted:
 
 
 @dataclass(frozen=True)
-class Catalogue:
-    items: Ints  # The log's number of each row. Live items come first.
-    live: int
-    users: Ints
-    arrays: dict[str, Array]  # For the bundle.
-    population_profile: tuple[float, float]
+class Contents:
+    """Holds the parts of a bundle that come from the data, whatever the method."""
 
-    def rows_of_items(self, log: EventLog) -> Ints:
-        return _inverse(self.items, len(log.item_ids))
-
-    def rows_of_users(self, log: EventLog) -> Ints:
-        return _inverse(self.users, len(log.user_ids))
-
-
-def _inverse(numbers: Ints, count: int) -> Ints:
-    rows = np.full(count, UNKNOWN, np.int64)
-    rows[numbers] = np.arange(len(numbers))
-    return rows
+    catalogue: Catalogue
+    users: Users
+    baseline: ItemNeighbours
+    item_numbers: Ints  # [items], each one's number in the log.
+    user_numbers: Ints  # [users], likewise.
+    population_mean: float  # Of the rarity of the items in all histories.
+    population_spread: float
 
 
 def idle_items(log: EventLog, days: float) -> Mask:
-    """Those with no event in the log's last days."""
+    """Flags the items with no event in the log's last days."""
     assert log.times is not None
     return np.logical_not(log.take(log.times > log.times.max() - days * DAY).item_counts())
 
 
 def live_items(log: EventLog, items: Table | None, settings: Settings) -> Mask:
-    """Those that the shop still sells, as far as the item file and these events tell."""
+    """Flags the items that the shop still sells, as far as the item file and these events tell."""
     live = np.ones(len(log.item_ids), bool)
     if items is not None:
         listed = set(items.ids)
@@ -73,57 +68,60 @@ def live_items(log: EventLog, items: Table | None, settings: Settings) -> Mask:
 
 
 def learned_items(log: EventLog, audience: Audience) -> Mask:
-    """Those that a fit on these events gives a vector. A user model learns nothing from anonymous events."""
+    """Flags the items that these events teach. A user model learns nothing from anonymous events."""
     items = log.items[log.users != NONE] if audience == "users" else log.items
     return np.bincount(items, minlength=len(log.item_ids)) > 0
 
 
-def build_catalogue(log: EventLog, unfitted: Unfitted, live: Mask, audience: Audience) -> Catalogue:
-    """Of the items that the model learned from `log`, which holds only what it was fitted on."""
-    repeats, learned = later_by_visitor(log), learned_items(log, audience)
+def build_contents(dataset: Dataset, log: EventLog, unfitted: Unfitted, live: Mask, method: Method[Any]) -> Contents:
+    """Describes the items and users that a model learned from `log`, which holds only what it was fitted on."""
+    repeats, items = later_by_visitor(log), np.flatnonzero(learned_items(log, method.audience))
     counted = (repeats < _MOST_CLICKS) & ~rated_below(log, unfitted.dislikes_below)
-    clicks = np.bincount(log.items[counted], minlength=len(learned))
-    served = learned & live & (clicks > 0)
-    if not served.any():
+    clicks, rows = np.bincount(log.items[counted], minlength=len(live))[items], inverse(items, len(live))
+    if not (served := live[items] & (clicks > 0)).any():
         raise InputError("no item is left to recommend: check --items and retire_after_days")
-    items = np.concatenate([np.flatnonzero(served), np.flatnonzero(learned & ~served)])
-    rows = _inverse(items, len(clicks))
 
-    events = log.user_rows() if audience == "users" else None
     # Sessions count as users for a session model, which meets no other kind of subject.
-    histories = log.session_rows()[0] if events is None else Ragged(log.items[events.values], events.offsets)
-    histories = Ragged(rows[histories.values], histories.offsets)
+    histories = (log.user_items() if method.audience == "users" else log.session_rows()[0]).renumbered(rows)
     distinct = histories.distinct()
     reach = np.bincount(distinct.values, minlength=len(items))
-    rarities = novelty.rarity(reach, int(np.count_nonzero(distinct.lengths)))
-    arrays = {
-        **neighbour_arrays(distinct, len(items)),
-        "item_reach": reach,
-        "item_clicks": clicks[items],
-        "item_rarities": rarities,
-        "item_recent_popularity": _recent_popularity(log, repeats == 0)[items].astype(np.float32),
-    }
-    users = np.empty(0, np.int64)
-    if events is not None:
-        ratings = np.full(len(events.values), np.nan, np.float32) if log.ratings is None else log.ratings[events.values]
-        users, own = _user_arrays(histories, ratings, unfitted, rows)
-        arrays |= own
-    profile = (float(rarities[distinct.values].mean()), _usual_spread(distinct, rarities))
-    return Catalogue(items, int(served.sum()), users, arrays, profile)
+    ids = [log.item_ids[item] for item in items.tolist()]
+    table = dataset.items.aligned(ids) if dataset.items else Table(ids)
+    catalogue = Catalogue(
+        ids=ids,
+        live=served,
+        clicks=clicks,
+        reach=reach,
+        rarities=novelty.rarity(reach, int(np.count_nonzero(distinct.lengths))),
+        recent_popularity=_recent_popularity(log, repeats == 0)[items].astype(np.float32),
+        names=table.names or (list(map(dataset.item_names.get, ids)) if dataset.item_names else None),
+        attributes=table.attributes,
+    )
+    users, user_numbers = Users.none(), np.empty(0, np.int64)
+    if method.audience == "users":
+        users, user_numbers = _users(log, histories, unfitted, rows, method.models_ratings)
+    profile = float(catalogue.rarities[distinct.values].mean()), _usual_spread(distinct, catalogue.rarities)
+    return Contents(catalogue, users, item_neighbours(distinct, len(items)), items, user_numbers, *profile)
 
 
-def _user_arrays(histories: Ragged, ratings: Floats, unfitted: Unfitted, rows: Ints) -> tuple[Ints, dict[str, Array]]:
-    """The users that the bundle holds, with what each has seen and disliked. `rows` has each item's row."""
-    earlier, disliked = (Ragged(rows[own.values], own.offsets) for own in (unfitted.seen, unfitted.disliked))
-    earlier, disliked = earlier.where(earlier.values != UNKNOWN), disliked.where(disliked.values != UNKNOWN)
-    ratings = np.insert(ratings, np.repeat(histories.offsets[:-1], earlier.lengths), np.nan)
-    seen, ratings = distinct_with_ratings(earlier.beside(histories), ratings)
-    users = np.flatnonzero(seen.lengths + disliked.lengths)
-    bounds = np.append(users, -1)
-    arrays = {"seen_items": seen.values.astype(np.int32), "seen_offsets": seen.offsets[bounds], "seen_ratings": ratings}
-    if len(disliked.values):
-        arrays |= {"disliked_items": disliked.values, "disliked_offsets": disliked.offsets[bounds]}
-    return users, arrays
+def _users(log: EventLog, histories: Ragged, unfitted: Unfitted, rows: Ints, with_ratings: bool) -> tuple[Users, Ints]:
+    """Returns the users who have seen or disliked anything, and their numbers. `rows` has each item's row."""
+    earlier, disliked = unfitted.seen.renumbered(rows).known(), unfitted.disliked.renumbered(rows).known()
+    seen, ratings = earlier.beside(histories), None
+    if with_ratings and log.ratings is not None:
+        unrated = np.repeat(histories.offsets[:-1], earlier.lengths)
+        seen, ratings = distinct_with_ratings(seen, np.insert(log.ratings[log.user_rows().values], unrated, np.nan))
+    else:
+        seen = seen.distinct()
+    numbers = np.flatnonzero(seen.lengths + disliked.lengths)
+    bounds = np.append(numbers, -1)
+    users = Users(
+        ids=[log.user_ids[user] for user in numbers.tolist()],
+        seen=Ragged(seen.values.astype(np.int32), seen.offsets[bounds]),
+        ratings=ratings,
+        disliked=Ragged(disliked.values, disliked.offsets[bounds]) if len(disliked.values) else None,
+    )
+    return users, numbers
 
 
 def _usual_spread(histories: Ragged, rarities: Array) -> float:

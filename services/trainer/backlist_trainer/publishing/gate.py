@@ -9,16 +9,15 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from backlist.bundle import Bundle
 from backlist.core.arrays import Array, Ints, Ragged
 from backlist.core.attributes import as_number
-from backlist.core.queries import UNKNOWN, Subjects
-from backlist.bundle import Bundle, rows_in
+from backlist.core.ids import UNKNOWN
+from backlist.core.queries import Subjects
 from backlist.errors import quoted
-from backlist.core.histories import Histories
+from backlist_trainer.dataset.events import DAY, EventLog
 from backlist_trainer.evaluation.replay import Replay
 from backlist_trainer.evaluation.statistics import Z_95, standard_error
-from backlist_trainer.dataset.events import DAY, EventLog
-from backlist_trainer.training.run import Run, Trained
 
 # A lead, a hit rate or a count has collapsed when it is under this share of what it is compared with.
 _COLLAPSE = 0.5
@@ -30,51 +29,51 @@ _KNOWN_SHARE = 0.75
 _REPETITION = 1.5
 
 
-def objections(run: Run, candidate: Trained, stable: Bundle | None) -> list[str]:
-    """Why the candidate should not take traffic. `stable` is None for a model's first version."""
-    new, replay = candidate.bundle, Replay.of(run.task, run.method.audience, run.unfitted.dislikes_below)
-    found = [*_against_bestsellers(new, stable), *_refit(candidate, replay)]
+def objections(new: Bundle, validated: Bundle, stable: Bundle | None, replay: Replay) -> list[str]:
+    """Says why `new` should not take traffic. `validated` is its fit without the events of `replay`.
+
+    `stable` is None for a model's first version.
+    """
+    found = [*_against_bestsellers(new, stable), *_refit(new, validated, replay)]
     if stable is None:
         return found
     if lost := list(_lost_abilities(new, stable)):
         return found + lost  # The other checks compare like with like.
-    overlap = _overlap(run.dataset.log, stable)
+    overlap = _overlap(replay.log, stable)
     found += [*_age(new, stable), *_size(new, stable), *_ids(new, stable, overlap), *_attributes(new, stable)]
     # Each of those faults would also fail the replay, whose words would only repeat it less clearly.
-    return found or [*_histories(new, stable, overlap), *_replayed(candidate, stable, replay)]
+    return found or [*_histories(new, stable, overlap), *_replayed(new, validated, stable, replay)]
 
 
 def _against_bestsellers(new: Bundle, stable: Bundle | None) -> Iterator[str]:
-    lead = new.manifest.metrics["lead_over_popularity"]
-    if lead["mean"] + Z_95 * lead["error"] < 0 or (stable is None and lead["mean"] <= 0):
-        yield f"it is no better than showing the bestsellers: {100 * lead['mean']:+.1f} points of hit rate"
+    lead = new.manifest.measured.lead_over_popularity
+    if lead.mean + Z_95 * lead.error < 0 or (stable is None and lead.mean <= 0):
+        yield f"it is no better than showing the bestsellers: {100 * lead.mean:+.1f} points of hit rate"
     # The score of a version that trained on repeated events is no standard.
     if stable is not None and _repetition(stable) < _REPETITION * _repetition(new):
-        before = stable.manifest.metrics["lead_over_popularity"]
-        if lead["mean"] + Z_95 * math.hypot(lead["error"], _COLLAPSE * before["error"]) < _COLLAPSE * before["mean"]:
-            yield (
-                f"its lead over the bestsellers fell from {100 * before['mean']:.1f} to {100 * lead['mean']:.1f} points"
-            )
+        before = stable.manifest.measured.lead_over_popularity
+        if lead.mean + Z_95 * math.hypot(lead.error, _COLLAPSE * before.error) < _COLLAPSE * before.mean:
+            yield (f"its lead over the bestsellers fell from {100 * before.mean:.1f} to {100 * lead.mean:.1f} points")
 
 
-def _refit(candidate: Trained, replay: Replay) -> Iterator[str]:
+def _refit(new: Bundle, validated: Bundle, replay: Replay) -> Iterator[str]:
     """The manifest's figures are those of the validated model. The one that would serve was fitted afresh."""
-    if candidate.bundle is not candidate.validation.bundle:
+    if new is not validated:
         replay = replay.sample()
-        refitted, validated = replay.hits(candidate.bundle), replay.hits(candidate.validation.bundle)
-        if _falls_short(refitted, validated, _FLATTERED, replay.groups):
+        after, before = replay.hits(new), replay.hits(validated)
+        if _falls_short(after, before, _FLATTERED, replay.groups):
             yield (
-                f"the fit on all events went wrong: it finds {refitted.mean():.1%} of the held-out events, "
-                f"where the fit without them finds {validated.mean():.1%}"
+                f"the fit on all events went wrong: it finds {after.mean():.1%} of the held-out events, "
+                f"where the fit without them finds {before.mean():.1%}"
             )
 
 
 def _lost_abilities(new: Bundle, stable: Bundle) -> Iterator[str]:
     abilities: dict[str, Callable[[Bundle], bool]] = {
-        "would give every user_id the fallback": lambda bundle: "user_ids" in bundle.tables,
-        "would ignore the order of a session": lambda bundle: "user_ids" not in bundle.tables,
-        "predicts no ratings": lambda bundle: "item_rating_vectors" in bundle.arrays,
-        "would ignore users' attributes": lambda bundle: bool(bundle.tables.get("user_attributes")),
+        "would give every user_id the fallback": lambda bundle: bundle.audience == "users",
+        "would ignore the order of a session": lambda bundle: bundle.audience == "sessions",
+        "predicts no ratings": lambda bundle: bundle.ratings is not None,
+        "would ignore users' attributes": lambda bundle: bool(bundle.clusters and bundle.clusters.attribute_columns),
     }
     method, before = new.manifest.method, stable.manifest.method
     advice = "is --users missing?" if method == before else f"pass --method {before}, not {method}"
@@ -101,7 +100,7 @@ def _age(new: Bundle, stable: Bundle) -> Iterator[str]:
 def _size(new: Bundle, stable: Bundle) -> Iterator[str]:
     """Events count once for each subject and item, so that a log with repeated rows is no larger."""
     for name, now, then in (
-        ("distinct events", int(new.arrays["item_reach"].sum()), int(stable.arrays["item_reach"].sum())),
+        ("distinct events", int(new.catalogue.reach.sum()), int(stable.catalogue.reach.sum())),
         ("items", new.manifest.data.items, stable.manifest.data.items),
     ):
         if now < _COLLAPSE * then:
@@ -114,21 +113,21 @@ def _size(new: Bundle, stable: Bundle) -> Iterator[str]:
 
 
 def _repetition(bundle: Bundle) -> float:
-    return float(bundle.arrays["item_clicks"].sum() / bundle.arrays["item_reach"].sum())
+    return float(bundle.catalogue.clicks.sum() / bundle.catalogue.reach.sum())
 
 
 def _ids(new: Bundle, stable: Bundle, overlap: float) -> Iterator[str]:
     """Items weigh by their recent popularity, as they do in requests."""
-    live = stable.manifest.live_items
-    rows, weights = rows_in(stable.item_ids[:live], new.item_rows), stable.arrays["item_recent_popularity"][:live]
+    rows = new.catalogue.rows_of(stable.catalogue.ids)
+    weights = stable.catalogue.recent_popularity * stable.catalogue.live
     known = float(np.average(rows != UNKNOWN, weights=weights))
     if known < _KNOWN_SHARE * overlap:
-        lost = stable.item_ids[int(np.argmax(weights * (rows == UNKNOWN)))]
+        lost = stable.catalogue.ids[int(np.argmax(weights * (rows == UNKNOWN)))]
         yield f"it knows only {known:.0%} of the stable version's items, and not {quoted(lost)}"
-    elif (retired := float(np.average(rows >= new.manifest.live_items, weights=weights))) > _COLLAPSE:
+    elif (retired := float(np.average((rows != UNKNOWN) & ~new.catalogue.live[rows], weights=weights))) > _COLLAPSE:
         yield f"it retires items that had {retired:.0%} of the recent events: is the item file cut off?"
-    if user_ids := stable.tables.get("user_ids"):
-        is_known = rows_in(user_ids, new.user_rows) != UNKNOWN
+    if user_ids := stable.users.ids:
+        is_known = new.users.rows_of(user_ids) != UNKNOWN
         if is_known.mean() < _KNOWN_SHARE * overlap:
             lost = user_ids[int(np.flatnonzero(~is_known)[-1])]
             yield f"it knows only {is_known.mean():.0%} of the stable version's users, and not {quoted(lost)}"
@@ -136,7 +135,7 @@ def _ids(new: Bundle, stable: Bundle, overlap: float) -> Iterator[str]:
 
 def _attributes(new: Bundle, stable: Bundle) -> Iterator[str]:
     """Callers' filters name attributes and their values."""
-    now, before = (bundle.tables.get("item_attributes", {}) for bundle in (new, stable))
+    now, before = (bundle.catalogue.attributes for bundle in (new, stable))
     if lost := [name for name in before if name not in now]:
         yield f"filters would fail, since it lacks the item attributes {', '.join(map(quoted, lost))}"
     for name in (name for name in before if name in now):
@@ -156,13 +155,13 @@ def _has_numbers(values: dict[str, list[int]]) -> bool:
 
 def _histories(new: Bundle, stable: Bundle, overlap: float) -> Iterator[str]:
     """A user whom both versions know should still have the item that was their latest."""
-    rows = rows_in(stable.tables.get("user_ids", []), new.user_rows)
+    rows = new.users.rows_of(stable.users.ids)
     shared = np.flatnonzero(rows != UNKNOWN)
-    latest = Histories(stable).seen(Subjects.of_users(shared))[1]
+    latest = stable.histories.seen(Subjects.of_users(shared))[1]
     if (latest != UNKNOWN).any():
         items = Ragged.of_known(latest)
-        items.values = rows_in(stable.item_ids, new.item_rows)[items.values]
-        kept = items.found_in(Histories(new).seen(Subjects.of_users(rows[shared]))[0]).mean()
+        items.values = new.catalogue.rows_of(stable.catalogue.ids)[items.values]
+        kept = items.found_in(new.histories.seen(Subjects.of_users(rows[shared]))[0]).mean()
         # Of logs that hardly overlap, no history need carry over.
         if overlap > _BLIND and kept < _KNOWN_SHARE * overlap:
             yield (
@@ -171,10 +170,10 @@ def _histories(new: Bundle, stable: Bundle, overlap: float) -> Iterator[str]:
             )
 
 
-def _replayed(candidate: Trained, stable: Bundle, replay: Replay) -> Iterator[str]:
-    validated, lead = candidate.validation.bundle, stable.manifest.metrics["lead_over_popularity"]
+def _replayed(new: Bundle, validated: Bundle, stable: Bundle, replay: Replay) -> Iterator[str]:
+    lead = stable.manifest.measured.lead_over_popularity
     # That the stable version has trained on some of these events only helps it to understand them.
-    if lead["mean"] > Z_95 * lead["error"]:
+    if lead.mean > Z_95 * lead.error:
         known = replay.known_to(stable).sample()
         theirs, ours = known.personal_hits(stable), known.personal_hits(validated)
         if _falls_short(theirs, ours, _BLIND, known.groups):
@@ -185,7 +184,7 @@ def _replayed(candidate: Trained, stable: Bundle, replay: Replay) -> Iterator[st
     # The validated model lacks the latest events, which the stable one has. The refitted one has seen the answers.
     fresh = replay.unseen_by(stable).sample()
     theirs = fresh.hits(stable)
-    checks = [(validated, _COLLAPSE)] + [(candidate.bundle, _FLATTERED)] * (candidate.bundle is not validated)
+    checks = [(validated, _COLLAPSE)] + [(new, _FLATTERED)] * (new is not validated)
     for bundle, share in checks:
         if _falls_short(ours := fresh.hits(bundle), theirs, share, fresh.groups):
             yield (

@@ -8,18 +8,20 @@ import faiss
 import numpy as np
 import torch
 
+from backlist.bundle.manifest import IndexPlan
+from backlist.bundle.parts import SearchIndex
 from backlist.core.arrays import Floats, Ints, Ragged
 from backlist.core.queries import Embeddings
-from backlist.bundle.manifest import IndexPlan
 from backlist_ranker.candidates.index import Index
-from backlist_ranker.candidates.retrieval import ScoredCandidates, Retriever
+from backlist_ranker.candidates.retrieval import Retriever
+from backlist_ranker.scoring.relevance import ScoredCandidates, product_logits
 
 RECALL_DEPTH = 30
 
 # Fewer vectors than this are too few to learn codes from.
 _CODED_ITEMS = 1000
-# From here, scanning only the nearest cells can pay.
-_CELL_ITEMS = 200_000
+# From this many items on, an IVF index can pay.
+_IVF_ITEMS = 200_000
 _SAMPLE = 100_000
 _OVERSAMPLES = (2, 2.5, 3, 4, 6, 8, 12, 16, 24, 32)
 _PROBES = (16, 32, 64, 128, 256, 512)
@@ -29,54 +31,55 @@ _CODE_COST, _NUMBER_COST, _TABLE_COST, _CANDIDATE_COST = 0.012, 0.2, 10_000, 150
 
 
 class _EveryVector(Index):
-    """Exact search as one matrix product, which for many queries is far faster than a scan for each."""
+    """Searches exactly by one matrix product, which for many queries is far faster than a scan for each."""
 
-    def __init__(self, vectors: Floats) -> None:
-        self._vectors, self.oversample = vectors, 2
+    def __init__(self, indexed: Floats, rows: Ints) -> None:
+        self._vectors, self.rows, self._row_of_id, self.oversample = indexed, rows, np.append(rows, -1), 2
 
-    def __len__(self) -> int:
-        return len(self._vectors)
-
-    def search(self, vectors: Floats, count: int) -> Ints:
-        candidates: Ints = faiss.knn(vectors, self._vectors, count, faiss.METRIC_INNER_PRODUCT)[1]
-        return candidates
+    def _search(self, vectors: Floats, count: int) -> Ints:
+        ids: Ints = faiss.knn(vectors, self._vectors, count, faiss.METRIC_INNER_PRODUCT)[1]
+        return ids
 
 
 def build_index(
-    vectors: Floats, live: int, queries: Embeddings, hidden: Ragged, recall: float, first: str = ""
-) -> tuple[bytes, IndexPlan]:
-    """Indexes the first `live` vectors. The recall is that of the ranker's own pools, for these queries.
+    vectors: Floats, rows: Ints, queries: Embeddings, hidden: Ragged, recall: float, first: str = ""
+) -> tuple[SearchIndex, IndexPlan]:
+    """Indexes the vectors of these rows. The recall is that of the ranker's own pools, for these queries.
 
     The factory `first` is tried before any cheaper one, which saves building those again for a similar model.
     """
-    popularity = np.ones(len(vectors), np.float32)
-    exact = Retriever(_EveryVector(vectors[:live]), vectors, popularity).retrieve(queries, hidden, None, RECALL_DEPTH)
+    live, indexed = len(rows), vectors if len(rows) == len(vectors) else vectors[rows]
+
+    def pools(index: Index) -> ScoredCandidates:
+        retriever = Retriever(index, vectors, np.ones(len(vectors), np.float32))
+        candidates = retriever.nearest(queries, hidden, None, RECALL_DEPTH)
+        return ScoredCandidates.best(candidates, product_logits(queries, vectors, candidates), RECALL_DEPTH)
+
+    exact = pools(_EveryVector(indexed, rows))
     # Where lengths differ, the few long vectors fill most pools. Codes learned from a plain sample would clip them.
     random, size = np.random.default_rng(0), min(live, _SAMPLE // 2)
     sample = vectors[
-        np.concatenate([random.choice(live, size, replace=False), random.choice(exact.items.ravel(), size)])
+        np.concatenate([random.choice(rows, size, replace=False), random.choice(exact.items.ravel(), size)])
     ]
-    built: dict[str, tuple[bytes, Index]] = {}
-    for _, plan in sorted(_plans(vectors[:live]), key=lambda pair: (pair[1].factory != first, pair[0])):
+    built: dict[str, tuple[SearchIndex, Index]] = {}
+    for _, plan in sorted(_plans(indexed), key=lambda pair: (pair[1].factory != first, pair[0])):
         if plan.factory not in built:
-            serialized = _serialized(plan.factory, vectors[:live], sample, queries.vectors)
-            built[plan.factory] = serialized, Index(serialized, plan)
-        serialized, index = built[plan.factory]
+            stored = SearchIndex(rows=rows, serialized=_serialized(plan.factory, indexed, sample, queries.vectors))
+            built[plan.factory] = stored, Index(stored, plan)
+        stored, index = built[plan.factory]
         index.set_effort(plan)
-        found = shared_shares(
-            Retriever(index, vectors, popularity).retrieve(queries, hidden, None, RECALL_DEPTH), exact
-        )
+        found = shared_shares(pools(index), exact)
         # Other queries will differ a little from these, so this leaves a margin.
         if (
             found.mean() - 3 * found.std() / math.sqrt(len(found)) >= recall + (1 - recall) / 4
             or plan.factory == "Flat"
         ):
-            return serialized, plan.model_copy(update={"recall": float(found.mean())})
+            return stored, plan.model_copy(update={"recall": float(found.mean())})
     raise AssertionError("one of the plans is exact")
 
 
 def shared_shares(found: ScoredCandidates, exact: ScoredCandidates) -> Floats:
-    """For each query, the share of the exact pool that was found."""
+    """Returns, for each query, the share of the exact pool that was found."""
     places = np.arange(exact.items.shape[1])
     found_items = np.where(places < found.sizes[:, np.newaxis], found.items, -1)
     present = (exact.items[:, :, np.newaxis] == found_items[:, np.newaxis]).any(2) & (
@@ -101,10 +104,10 @@ def _plans(vectors: Floats) -> Iterator[tuple[float, IndexPlan]]:
         for oversample in _OVERSAMPLES:
             plan = IndexPlan(factory=f"{widened},{coding}", oversample=oversample)
             yield _TABLE_COST + scan_cost + oversample * pool_cost, plan
-        cells = 2 ** round(math.log2(2 * math.sqrt(items)))
-        for probes, oversample in product(_PROBES, (4, 12)) if items >= _CELL_ITEMS else ():
-            plan = IndexPlan(factory=f"{widened},IVF{cells},{coding}", oversample=oversample, probes=probes)
-            probing_cost = _NUMBER_COST * cells * dimensions + 2 * scan_cost * probes / cells
+        lists = 2 ** round(math.log2(2 * math.sqrt(items)))
+        for probes, oversample in product(_PROBES, (4, 12)) if items >= _IVF_ITEMS else ():
+            plan = IndexPlan(factory=f"{widened},IVF{lists},{coding}", oversample=oversample, probes=probes)
+            probing_cost = _NUMBER_COST * lists * dimensions + 2 * scan_cost * probes / lists
             yield _TABLE_COST + probing_cost + oversample * pool_cost, plan
 
 
@@ -114,7 +117,7 @@ def _serialized(factory: str, vectors: Floats, sample: Floats, queries: Floats) 
     dimensions, rotated = vectors.shape[1], factory.startswith("RR")
     index = faiss.index_factory(dimensions, factory, faiss.METRIC_INNER_PRODUCT)
     if "IVF" in factory and faiss.get_num_gpus():
-        # Finding the cells is most of the work. What is stored is still a form that a CPU loads.
+        # Finding the IVF centroids is most of the work. What is stored is still a form that a CPU loads.
         on_gpu = faiss.index_cpu_to_all_gpus(faiss.IndexFlatIP(faiss.extract_index_ivf(index).d))
         faiss.extract_index_ivf(index).clustering_index = on_gpu
     scales = _balancing_scales(sample, queries) if rotated else np.ones(dimensions, np.float32)

@@ -5,10 +5,10 @@ import warnings
 
 import torch
 
-from backlist_trainer.fitting.method import Network
+from backlist_trainer.fitting.method import ExportableNetwork
 
 
-def export_onnx(network: Network) -> bytes:
+def export_onnx(network: ExportableNetwork) -> bytes:
     arguments = tuple(network.inputs.values())
     shapes = torch.export.ShapesCollection()
     for tensor in arguments:

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from backlist.errors import InputError, quoted
+from backlist_trainer.dataset.events import Dataset
 from backlist_trainer.readers.log import read_log
 from backlist_trainer.readers.options import Reading, ReadOptions
 from backlist_trainer.readers.roles import ITEMS, USERS
 from backlist_trainer.readers.sources import Data
 from backlist_trainer.readers.tables import read_table
-from backlist_trainer.dataset.events import Dataset
 
 
 def read_dataset(

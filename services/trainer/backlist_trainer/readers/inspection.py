@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from backlist.core.novelty import tail_mask
-from backlist_trainer.readers.options import Reading
 from backlist_trainer.dataset.events import Dataset
-from backlist_trainer.methods.registry import PACKAGES
 from backlist_trainer.fitting.suitability import objection
+from backlist_trainer.methods.registry import PACKAGES
+from backlist_trainer.readers.options import Reading
 
 
 def describe(dataset: Dataset, readings: dict[str, Reading]) -> dict[str, Any]:

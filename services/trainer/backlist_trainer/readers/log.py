@@ -5,13 +5,19 @@ import pyarrow as pa
 
 from backlist.core.arrays import Array
 from backlist.errors import InputError
+from backlist_trainer.dataset.events import DAY, NONE, Dataset
 from backlist_trainer.readers.options import Reading, ReadOptions
 from backlist_trainer.readers.ordering import Columns, arrange
-from backlist_trainer.readers.rows import CART_STRENGTH, DISLIKE_STRENGTH, NO_INTEREST_REASON, PURCHASE_STRENGTH, load_rows
+from backlist_trainer.readers.rows import (
+    CART_STRENGTH,
+    DISLIKE_STRENGTH,
+    NO_INTEREST_REASON,
+    PURCHASE_STRENGTH,
+    load_rows,
+)
 from backlist_trainer.readers.sources import Data
 from backlist_trainer.readers.sql import Workspace, workspace
 from backlist_trainer.readers.times import pull_back_stray_times
-from backlist_trainer.dataset.events import DAY, NONE, Dataset
 
 
 def read_log(data: Data, options: ReadOptions) -> tuple[Dataset, Reading]:

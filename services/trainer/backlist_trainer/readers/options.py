@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
-from backlist.bundle.manifest import Record
+from backlist.core.records import Record
 
 
 class ReadOptions(Record):

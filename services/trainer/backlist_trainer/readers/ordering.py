@@ -5,9 +5,9 @@ import zlib
 import numpy as np
 import pyarrow as pa
 
-from backlist.core.arrays import Array, Ints, Mask, kernel
+from backlist.core.arrays import Array, Ints, Mask, group_order, kernel
+from backlist_trainer.dataset.events import NONE, EventLog
 from backlist_trainer.readers.options import Reading
-from backlist_trainer.dataset.events import NONE, EventLog, group_order
 
 # Columns by name: item, user and session as numbers, and any of time, position, rating and strength.
 Columns = dict[str, Array]

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from itertools import takewhile
 
+from backlist_trainer.dataset.events import Table
 from backlist_trainer.readers.options import Reading, ReadOptions
 from backlist_trainer.readers.roles import ColumnChoice, FileKind, plain
 from backlist_trainer.readers.sources import LIST_SEPARATOR, Data, Source, open_sources
 from backlist_trainer.readers.sql import Workspace, is_missing, literal, workspace
-from backlist_trainer.dataset.events import Table
 
 # A text column with more values than this is prose or links, not something to filter by.
 MAX_VALUES = 20_000

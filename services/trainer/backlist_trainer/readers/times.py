@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import duckdb
 
 from backlist.errors import InputError, quoted
+from backlist_trainer.dataset.events import DAY
 from backlist_trainer.readers.options import Reading
 from backlist_trainer.readers.sql import Workspace, literal, literals
-from backlist_trainer.dataset.events import DAY
 
 EARLIEST = datetime(1980, 1, 1, tzinfo=UTC).timestamp()
 LATEST = datetime(2100, 1, 1, tzinfo=UTC).timestamp()

@@ -9,20 +9,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from backlist.core.arrays import Mask, Ragged
-from backlist.core.queries import UNKNOWN, Subjects, last_of
-from backlist.bundle import Bundle, rows_in
+from backlist.bundle import Bundle
+from backlist.bundle.metrics import RELEVANCE_ONLY
+from backlist.core.arrays import Mask
+from backlist.core.choices import Audience
 from backlist.errors import InputError
-from backlist_trainer.training.compute import Compute
+from backlist_trainer.dataset.cases import Cases
+from backlist_trainer.dataset.events import Dataset, EventLog
+from backlist_trainer.dataset.splits import describe_split, hold_out, latest_of_each_user
 from backlist_trainer.evaluation.holdout import Evaluation, Protocol, cases_for, evaluate
-from backlist_trainer.evaluation.summary import RELEVANCE_ONLY, Figures
-from backlist_trainer.dataset.events import NONE, Dataset, EventLog
-from backlist_trainer.methods.registry import PACKAGES, load_method
 from backlist_trainer.fitting.progress import Progress, silent
-from backlist_trainer.dataset.splits import Audience, Cases, describe_split, hold_out, latest_of_each_user
 from backlist_trainer.fitting.suitability import objection
+from backlist_trainer.methods.registry import PACKAGES, load_method
+from backlist_trainer.training.compute import Compute
 from backlist_trainer.training.run import Run
-from backlist_trainer.dataset.visitors import without_outliers
 
 SplitKind = Literal["time", "leave-one-out", "k-fold"]
 
@@ -53,18 +53,10 @@ class Split:
 
     def cases(self, bundle: Bundle) -> Cases:
         log = self.dataset.log
-        cases = cases_for(bundle, log.take(self.test), self.task)
-        if self.task == "users" and "user_ids" not in bundle.tables:
-            # A session model knows no users, so each one's past is its session.
-            past, tested = log.take(~self.test), without_outliers(log.take(self.test))[0]
-            users = np.unique(tested.users[tested.users != NONE])
-            events = past.user_rows().take(users)
-            items = Ragged(rows_in(log.item_ids, bundle.item_rows)[past.items[events.values]], events.offsets)
-            cases.subjects = Subjects(items.where(items.values != UNKNOWN), last_of(items), cases.subjects.users)
-        return cases.sample(_MOST_CASES)
+        return cases_for(bundle, log.take(self.test), self.task, log.take(~self.test)).sample(_MOST_CASES)
 
     def evaluate(self, bundle: Bundle, protocol: Protocol | None = None) -> Evaluation:
-        return evaluate(bundle, self.cases(bundle), protocol or Protocol(), self.description, with_sweep=False)
+        return evaluate(bundle, self.cases(bundle), protocol or Protocol(), self.description)
 
 
 def make_splits(dataset: Dataset, task: Audience, kind: SplitKind = "time", folds: int = 5) -> Iterator[Split]:
@@ -102,7 +94,7 @@ def compare(
     protocol: Protocol,
     compute: Compute,
     progress: Progress,
-) -> Figures:
+) -> dict[str, Any]:
     """Every method that suits the data, and the baselines, from the highest hit rate down."""
     log = splits[0].dataset.log
     skipped = {
@@ -130,11 +122,11 @@ def compare(
             bundle = split.train(
                 method, own[method], compute, lambda stage, *rest, name=method: progress(f"{name}: {stage}", *rest)
             )
-            seconds, figures = perf_counter() - start, split.evaluate(bundle, protocol).figures
-            all_results.append(results := figures["results"])
+            seconds, figures = perf_counter() - start, split.evaluate(bundle, protocol).results
+            all_results.append(results := figures.model_dump()["results"])
             balanced = {f"balanced_{metric}": results["balanced"][metric] for metric in ("hit_rate", "tail_share")}
             rows.setdefault(method, []).append(
-                {**results[RELEVANCE_ONLY], **balanced, **figures.get("ratings", {}), "seconds": seconds}
+                {**results[RELEVANCE_ONLY], **balanced, **dict(figures.ratings or {}), "seconds": seconds}
             )
         # Session models count neighbours by session, and user models by user. The stronger way is the bar.
         for baseline in results.keys() & {"popularity", "item-knn"}:
@@ -148,7 +140,7 @@ def compare(
         }
         for name, folds in rows.items()
     ]
-    facts = {name: figures[name] for name in ("protocol", "count", "exclude_seen", "cases", "targets")}
+    facts = {name: getattr(figures, name) for name in ("protocol", "count", "exclude_seen", "hit_rate_name")}
     return {
         **facts,
         "task": splits[0].task,

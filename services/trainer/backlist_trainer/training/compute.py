@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from backlist.store.layout import SCRATCH, describe_damage
-from backlist.store.blobs import Blobs
-from backlist.store import Store
 from backlist.host.temporary import temporary_folder
+from backlist.store import Store
+from backlist.store.blobs import Blobs
+from backlist.store.layout import SCRATCH, describe_damage
 from backlist_trainer.fitting.method import Method, State, Task
 from backlist_trainer.fitting.settings import Settings
 
@@ -57,9 +57,7 @@ class StoredCheckpoint:
                 return None
             if state := _read_checkpoint(folder / stage):
                 return state
-        logger.warning(
-            "the checkpoint %s: it is discarded, and its stage starts afresh", describe_damage(blobs, path)
-        )
+        logger.warning("the checkpoint %s: it is discarded, and its stage starts afresh", describe_damage(blobs, path))
         blobs.delete(path)
         return None
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from backlist.bundle import Bundle
 from backlist.errors import BundleError, DivergenceError, InputError, NotFoundError
 from backlist.limits import DEFAULT_LABEL
-from backlist.store import Store, check_name
-from backlist_trainer.training.compute import Compute, StoredCheckpoint
-from backlist_trainer.publishing.gate import objections
+from backlist.store import Store
+from backlist.store.layout import check_name
+from backlist_trainer.evaluation.replay import Replay
 from backlist_trainer.fitting.progress import Progress, silent
+from backlist_trainer.publishing.gate import objections
+from backlist_trainer.training.compute import Compute, StoredCheckpoint
 from backlist_trainer.training.run import Run, Trained
 
 _HELD = "a rollback holds the label until `backlist models release`"
@@ -49,15 +51,20 @@ def train_and_publish(
     except BundleError as error:
         return Release(trained, None, [str(error)])
     if stable is None:
-        warnings = objections(run, trained, None)
+        warnings = _objections(run, trained, None)
         store.promote(model, bundle.version)
         return Release(trained, DEFAULT_LABEL, warnings)
-    found = objections(run, trained, _readable(store, model, stable.version))
+    found = _objections(run, trained, _readable(store, model, stable.version))
     if found:
         return Release(trained, None, found + [_HELD] * (stable.held and label == DEFAULT_LABEL))
     if not store.promote(model, bundle.version, label, share, unless_held=True):
         return Release(trained, None, [_HELD])
     return Release(trained, label, [])
+
+
+def _objections(run: Run, trained: Trained, stable: Bundle | None) -> list[str]:
+    replay = Replay.of(run.task.log, run.task.held_out, run.method.audience, run.unfitted.dislikes_below)
+    return objections(trained.bundle, trained.validation.bundle, stable, replay)
 
 
 def _readable(store: Store, model: str, version: str) -> Bundle | None:

@@ -7,28 +7,30 @@ from typing import Any
 import numpy as np
 import torch
 
-from backlist.core.arrays import Mask, Ragged
-from backlist.bundle import Bundle, rows_by_id, rows_in
+from backlist.bundle import Bundle
+from backlist.bundle.metrics import STALE_DAYS, CatalogueFacts, Epoch, TrainingMetrics
+from backlist.core.arrays import Mask
+from backlist.core.ids import UNKNOWN
 from backlist.errors import InputError
 from backlist.limits import DEFAULT_COUNT
-from backlist_ranker.api.options import default_pool
-from backlist_trainer.publishing.assembly import Assembler
-from backlist_trainer.publishing.catalogue import STALE_DAYS, Unfitted, idle_items, live_items
+from backlist_ranker.selection.options import default_pool
 from backlist_trainer.cluster.connection import ray_session
-from backlist_trainer.training.compute import Compute, StoredCheckpoint
-from backlist_trainer.publishing.calibration import calibrate, operating_points, fit_temperature, validation_predictions
-from backlist_trainer.evaluation.summary import FULL_RANKING, dial_positions, summarise
-from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.dataset.events import Dataset, EventLog, Table
 from backlist_trainer.dataset.feedback import dislike_threshold, disliked_items, rated_below, with_dislikers
-from backlist_trainer.fitting.method import Method, Task
+from backlist_trainer.dataset.splits import describe_split, hold_out
+from backlist_trainer.dataset.visitors import without_outliers
+from backlist_trainer.evaluation.predictions import Predictions
+from backlist_trainer.evaluation.summary import FULL_RANKING, dial_positions, summarise
 from backlist_trainer.fitting.loop import Fitted, fit
-from backlist_trainer.fitting.worker import Worker, choose_device
+from backlist_trainer.fitting.method import Method, Task
 from backlist_trainer.fitting.progress import Progress, silent
 from backlist_trainer.fitting.settings import Settings
-from backlist_trainer.dataset.splits import describe_split, hold_out
 from backlist_trainer.fitting.suitability import objection
-from backlist_trainer.dataset.visitors import without_outliers
+from backlist_trainer.fitting.worker import Worker, choose_device
+from backlist_trainer.publishing.assembly import Assembler
+from backlist_trainer.publishing.calibration import calibrate, fit_temperature, operating_points, validation_predictions
+from backlist_trainer.publishing.catalogue import Unfitted, idle_items, live_items
+from backlist_trainer.training.compute import Compute, StoredCheckpoint
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,7 @@ class Run:
             dataset.items and dataset.items.aligned(log.item_ids),
             dataset.users and dataset.users.aligned(log.user_ids),
         )
-        cut_events = cut.user_rows()
-        unfitted = Unfitted(Ragged(cut.items[cut_events.values], cut_events.offsets), disliked, threshold)
+        unfitted = Unfitted(cut.user_items(), disliked, threshold)
         return cls(dataset, method, settings, Task(log, held_out, items, users), unfitted, len(cut))
 
     def fit(self, compute: Compute, progress: Progress = silent, checkpoint: StoredCheckpoint | None = None) -> Fitted:
@@ -92,10 +93,14 @@ class Run:
             bundle, cases, default_pool(bundle.manifest, DEFAULT_COUNT), self.settings.exclude_seen
         )
         if not fitted.validated.scores_are_logits:
-            bundle.amend(ranking=bundle.manifest.ranking.model_copy(update={"temperature": fit_temperature(predictions)}))
+            bundle.amend(
+                ranking=bundle.manifest.ranking.model_copy(update={"temperature": fit_temperature(predictions)})
+            )
         mode_xs = calibrate(predictions, cases, self.settings.budgets, self.settings.catch_up)
         bundle.amend(mode_xs=mode_xs, calibration=operating_points(predictions, mode_xs))
-        figures = summarise(predictions, f"{describe_split(log, self.method.audience)}, {FULL_RANKING}", every_metric=False)
+        figures = summarise(
+            predictions, f"{describe_split(log, self.method.audience)}, {FULL_RANKING}", every_metric=False
+        )
 
         final, measured = bundle, bundle.manifest
         if self.settings.catch_up:
@@ -103,35 +108,36 @@ class Run:
             final, _ = assembler.assemble(fitted.final, log, measured.index.factory)
             ranking = final.manifest.ranking.model_copy(update={"temperature": measured.ranking.temperature})
             final.amend(mode_xs=mode_xs, calibration=measured.calibration, ranking=ranking)
-        metrics = {**figures, "catalogue": self._catalogue_facts(final, predictions), "curve": fitted.curve}
+        metrics = TrainingMetrics(
+            **figures.model_dump(),
+            catalogue=self._catalogue_facts(final, predictions),
+            curve=[Epoch.model_validate(epoch) for epoch in fitted.curve],
+            notes=fitted.validated.notes,
+        )
         for own in (bundle, final):
-            own.amend(metrics=metrics | fitted.validated.notes)
+            own.amend(metrics=metrics)
         return Trained(final, predictions)
 
-    def _catalogue_facts(self, bundle: Bundle, predictions: Predictions) -> dict[str, float]:
-        """What a shop should know about its dead stock, and about items that cannot be served."""
-        log, live = self.task.log, np.zeros(len(self.task.log.item_ids), bool)
-        live[rows_in(bundle.item_ids[: bundle.manifest.live_items], rows_by_id(log.item_ids))] = True
-        chosen = log.item_counts() > 0
-        facts: dict[str, float] = {
-            "live": bundle.manifest.live_items,
-            "retired": len(bundle.item_ids) - bundle.manifest.live_items,
-            "only_anonymous": int(chosen.sum()) - len(bundle.item_ids),
-            "outlier_events": self.outlier_events,
-        }
-        if self.dataset.items:
-            facts["listed_without_events"] = len(set(self.dataset.items.ids).difference(compress(log.item_ids, chosen)))
+    def _catalogue_facts(self, bundle: Bundle, predictions: Predictions) -> CatalogueFacts:
+        log, catalogue = self.task.log, bundle.catalogue
+        chosen = set(compress(log.item_ids, log.item_counts()))
+        stale, exposure = [], np.zeros(len(predictions.bundle.catalogue), np.int64)
         if log.times is not None:
-            stale = idle_items(log, STALE_DAYS) & live
+            rows = catalogue.rows_of(compress(log.item_ids, idle_items(log, STALE_DAYS)))
+            stale = [catalogue.ids[row] for row in rows if row != UNKNOWN and catalogue.live[row]]
             scoring = self.settings.scoring
             x = dial_positions(predictions, scoring, DEFAULT_COUNT)["balanced"]
             exposure = predictions.metrics.exposure(predictions.lists(predictions.terms(scoring), DEFAULT_COUNT, x))
-            rows = rows_in(list(compress(log.item_ids, stale)), predictions.bundle.item_rows)
-            facts |= {
-                "stale": int(stale.sum()),
-                "stale_share": float(exposure[rows[rows >= 0]].sum() / max(exposure.sum(), 1)),
-            }
-        return facts
+        rows = predictions.bundle.catalogue.rows_of(stale)
+        return CatalogueFacts(
+            live=catalogue.live_count,
+            retired=len(catalogue) - catalogue.live_count,
+            only_anonymous=len(chosen) - len(catalogue),
+            outlier_events=self.outlier_events,
+            listed_without_events=len(set(self.dataset.items.ids) - chosen) if self.dataset.items else 0,
+            stale=len(stale),
+            stale_share=float(exposure[rows[rows != UNKNOWN]].sum() / max(exposure.sum(), 1)),
+        )
 
 
 def _check_split(log: EventLog, held_out: Mask, items: Table | None, settings: Settings) -> None:

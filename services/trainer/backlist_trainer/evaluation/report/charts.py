@@ -1,6 +1,7 @@
 """The report's charts, as SVG that needs no script and no font."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
@@ -9,36 +10,37 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from backlist.bundle.metrics import Epoch, SweepPoint
 from backlist.core.arrays import Array
-from backlist.bundle.manifest import MODES
+from backlist.core.choices import MODES, Scoring
+from backlist_trainer.evaluation.summary import Sweep
 
 _COLOURS = {"long_tail": "#0b7285", "personalized": "#d9480f", "novelty": "#868e96"}
 _MARKERS = dict(zip(MODES, "osD", strict=True))
 _POPULARITY_BINS = 10
 
-Sweep = dict[str, list[dict[str, float]]]
-
 
 def svg(figure: Figure) -> str:
+    """Returns a figure as SVG, for use inside a page."""
     text = io.StringIO()
     with matplotlib.rc_context({"svg.hashsalt": "backlist"}):
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def frontier(sweep: Sweep, mode_xs: dict[str, dict[str, float]], hit_rate_name: str) -> Figure:
-    """Cut off a little past the most novel mode: the rest of the curve would flatten the part that matters."""
+def frontier(sweep: Sweep, mode_xs: dict[Scoring, dict[str, float]], hit_rate_name: str) -> Figure:
+    """Draws hits against tail share. It ends just past NOVEL, since the rest would flatten the part that matters."""
     figure, (axes,) = _figure(1, 4.2)
     marked = []
     for scoring, points in sweep.items():
         axes.plot(_of(points, "tail_share"), _of(points, "hit_rate"), color=_COLOURS[scoring], label=scoring.upper())
         for mode, marker in _MARKERS.items():
-            point = next(point for point in points if point["x"] == mode_xs[scoring][mode])
-            axes.plot(point["tail_share"], point["hit_rate"], marker, color=_COLOURS[scoring], markersize=7)
-            marked.append(point["hit_rate"])
+            point = next(point for point in points if point.x == mode_xs[scoring][mode])
+            axes.plot(point.tail_share, point.hit_rate, marker, color=_COLOURS[scoring], markersize=7)
+            marked.append(point.hit_rate)
     for mode, marker in _MARKERS.items():
         axes.plot([], [], marker, color="#343a40", label=mode.upper())
-    top = max(point["hit_rate"] for points in sweep.values() for point in points)
+    top = max(point.hit_rate for points in sweep.values() for point in points)
     margin = max(top - min(marked), 0.02 * top, 1e-3)
     axes.set_ylim(max(top - 1.4 * margin, 0), top + 0.1 * margin)
     _label(axes, "Share of the lists from the long tail", hit_rate_name, percent="xy")
@@ -47,6 +49,7 @@ def frontier(sweep: Sweep, mode_xs: dict[str, dict[str, float]], hit_rate_name: 
 
 
 def by_x(sweep: Sweep, hit_rate_name: str) -> Figure:
+    """Draws the hit rate, the tail share and the novelty against x."""
     figure, panels = _figure(3, 3)
     titles = {"hit_rate": hit_rate_name, "tail_share": "Tail share", "min_max_novelty": "Min-max novelty"}
     for axes, (metric, title) in zip(panels, titles.items(), strict=True):
@@ -59,7 +62,7 @@ def by_x(sweep: Sweep, hit_rate_name: str) -> Figure:
 
 
 def exposure(counts: dict[str, Array], clicks: Array) -> Figure:
-    """For each named series, where its items lie on the popularity curve."""
+    """Draws where on the popularity curve the items of each named series lie."""
     figure, (axes,) = _figure(1, 3.2)
     tenths = np.argsort(np.argsort(-clicks, kind="stable")) * _POPULARITY_BINS // len(clicks)
     width = 0.8 / len(counts)
@@ -76,7 +79,8 @@ def exposure(counts: dict[str, Array], clicks: Array) -> Figure:
     return figure
 
 
-def learning_curve(curve: list[dict[str, float]]) -> Figure:
+def learning_curve(curve: list[Epoch]) -> Figure:
+    """Draws each epoch's loss and validation score."""
     figure, panels = _figure(2, 2.6)
     for axes, (metric, title) in zip(
         panels, {"loss": "Training loss", "validation": "Validation score"}.items(), strict=True
@@ -92,8 +96,8 @@ def _figure(panels: int, height: float) -> tuple[Figure, Any]:
     return figure, figure.subplots(1, panels, squeeze=False)[0]
 
 
-def _of(points: list[dict[str, float]], metric: str) -> list[float]:
-    return [point[metric] for point in points]
+def _of(points: Sequence[SweepPoint | Epoch], metric: str) -> list[float]:
+    return [getattr(point, metric) for point in points]
 
 
 def _label(axes: Axes, x: str, y: str, percent: str = "") -> None:

@@ -8,14 +8,14 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from backlist.bundle.metrics import RELEVANCE_ONLY
 from backlist.core.arrays import Mask
-from backlist.bundle.manifest import SCORINGS
+from backlist.core.choices import SCORINGS
 from backlist_trainer.evaluation.holdout import Evaluation
 from backlist_trainer.evaluation.metrics import Listed
-from backlist_trainer.evaluation.naming import hit_rate_name
-from backlist_trainer.evaluation.summary import RELEVANCE_ONLY, dial_positions, named_lists
 from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.evaluation.report import charts
+from backlist_trainer.evaluation.summary import dial_positions, named_lists
 
 _EXAMPLES, _EXAMPLE_ITEMS, _EXAMPLE_HISTORY = 3, 10, 6
 
@@ -39,30 +39,33 @@ _NOVELTY_METRICS = {
 
 
 def frontier_chart(evaluation: Evaluation) -> Figure:
-    count = evaluation.figures["count"]
-    mode_xs: dict[str, dict[str, float]] = {
-        scoring: dial_positions(evaluation.predictions, scoring, count) for scoring in SCORINGS
-    }
-    return charts.frontier(evaluation.figures["sweep"], mode_xs, hit_rate_name(evaluation.figures))
+    """Draws the hit rate against the tail share for each scoring, with the modes marked."""
+    results = evaluation.results
+    mode_xs = {scoring: dial_positions(evaluation.predictions, scoring, results.count) for scoring in SCORINGS}
+    return charts.frontier(evaluation.sweep, mode_xs, results.hit_rate_name)
 
 
 def write_report(path: Path, evaluation: Evaluation) -> None:
-    figures, predictions = evaluation.figures, evaluation.predictions
-    xs = {name: result["x"] for name, result in figures["results"].items() if "x" in result}
-    lists = named_lists(predictions, figures["scoring"], figures["count"], xs, baselines="popularity" in figures["results"])
-    clicks = predictions.metrics.clicks[: predictions.bundle.manifest.live_items]
-    shown = {_title(name): predictions.metrics.exposure(lists[name]) for name in (RELEVANCE_ONLY, "balanced", "novel")}
+    """Writes the report of an evaluation as one HTML file."""
+    results, predictions = evaluation.results, evaluation.predictions
+    xs = {name: figures.x for name, figures in results.results.items() if figures.x is not None}
+    lists = named_lists(predictions, results.scoring, results.count, xs, baselines=not predictions.sampled)
+    live = predictions.bundle.catalogue.live
+    clicks = predictions.bundle.catalogue.clicks[live]
+    shown = {
+        _title(name): predictions.metrics.exposure(lists[name])[live] for name in (RELEVANCE_ONLY, "balanced", "novel")
+    }
     drawn = {
         "frontier": frontier_chart(evaluation),
-        "by_x": charts.by_x(figures["sweep"], hit_rate_name(figures)),
+        "by_x": charts.by_x(evaluation.sweep, results.hit_rate_name),
         "exposure": charts.exposure({"Training events": clicks, **shown}, clicks),
-        "learning": charts.learning_curve(predictions.bundle.manifest.metrics["curve"]),
+        "learning": charts.learning_curve(predictions.bundle.manifest.measured.curve),
     }
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
     environment.filters |= {"percent": "{:.2%}".format, "named": _title}
     page = environment.get_template("page.html").render(
-        **figures,
-        hit_rate_name=hit_rate_name(figures),
+        **evaluation.as_json(),
+        hit_rate_name=results.hit_rate_name,
         charts={name: Markup(charts.svg(figure)) for name, figure in drawn.items()},
         slices=_slices(predictions, lists),
         examples=_examples(predictions, {name: lists[name] for name in (RELEVANCE_ONLY, "balanced", "novel")}),
@@ -78,7 +81,7 @@ def _title(name: str) -> str:
 
 
 def _slices(predictions: Predictions, lists: dict[str, Listed]) -> list[dict[str, Any]]:
-    metrics = predictions.judge
+    metrics = predictions.metrics
     lengths = predictions.histories.lengths[metrics.target_cases]
     middle = int(np.median(lengths))
     masks: dict[str, Mask] = {
@@ -99,7 +102,9 @@ def _examples(predictions: Predictions, lists: dict[str, Listed]) -> list[dict[s
     bundle = predictions.bundle
 
     def named(items: Any) -> list[tuple[str, bool]]:
-        return [(bundle.item_name(bundle.item_ids[item]), bool(bundle.tail[item])) for item in items]
+        return [
+            (bundle.catalogue.name_of(bundle.catalogue.ids[item]), bool(bundle.catalogue.tail[item])) for item in items
+        ]
 
     rows = np.random.default_rng(0).permutation(np.flatnonzero(predictions.histories.lengths))[:_EXAMPLES]
     return [

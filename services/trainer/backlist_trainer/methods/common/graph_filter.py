@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from backlist.bundle.embedders import GraphFilter
 from backlist.core.arrays import Array, Floats, Ragged
 from backlist.core.histories import history_weights
 from backlist_trainer.fitting.method import State
 from backlist_trainer.methods.common.interactions import Interactions
-from backlist_trainer.methods.common.validation import HeldOutUsers
 from backlist_trainer.methods.common.ratings import as_floats
 from backlist_trainer.methods.common.sparse import Sparse
+from backlist_trainer.methods.common.validation import HeldOutUsers
 
 _TUNING_USERS = 1000
 # Even lengths combine badly with the methods' own parts, so they must win by this factor.
@@ -33,12 +34,11 @@ _CHOICES: dict[str, tuple[Any, ...]] = {"even": (False, True), "recency": (0.0, 
 
 
 @dataclass(frozen=True)
-class Exposure:
-    """A user's vector is a weighted mean of their items' vectors, which `arrays` scale by item and by dimension."""
+class FittedFilter:
+    """Holds a fitted graph filter. A user's vector is a weighted mean of their items' vectors, which `part` scales."""
 
-    item_vectors: Floats
-    arrays: dict[str, Array]
-    recency: float
+    item_vectors: Floats  # [items, rank]
+    part: GraphFilter
     usual_score: float  # Of a user's own items.
 
 
@@ -66,7 +66,7 @@ class _Spectrum:
         return (self._basis * by_item.unsqueeze(1)).mul_(by_dimension)
 
 
-def fit_exposure(data: Interactions, rank: int, hide_seen: bool, tuned: State, weights: Array) -> Exposure:
+def fit_graph_filter(data: Interactions, rank: int, hide_seen: bool, tuned: State, weights: Array) -> FittedFilter:
     """A low-pass filter on the graph of users and items, whose scores for each item are times its weight."""
     spectrum = _Spectrum(data, rank)
     if "exposure" not in tuned:
@@ -74,13 +74,14 @@ def fit_exposure(data: Interactions, rank: int, hide_seen: bool, tuned: State, w
     chosen = _Filter(*tuned["exposure"])
     by_item, by_dimension = spectrum.scales(chosen)
     by_item = by_item * data.worker.tensor(weights.astype(np.float32))
-    arrays = {
-        "item_history_scales": as_floats(data.item_scales[:, 0] / by_item),
-        "history_scales": as_floats(torch.where(by_dimension > 0, 1 / by_dimension, 0)),
-    }
+    part = GraphFilter(
+        recency=chosen.recency,
+        item_scales=as_floats(data.item_scales[:, 0] / by_item),
+        direction_scales=as_floats(torch.where(by_dimension > 0, 1 / by_dimension, 0)),
+    )
     vectors = spectrum.vectors(by_item, by_dimension)
     own_scores = float((spectrum.queries(data.items, 0.0) * data.matrix.times(vectors)).double().sum())
-    return Exposure(as_floats(vectors), arrays, chosen.recency, data.worker.mean(own_scores, len(data.items.values)))
+    return FittedFilter(as_floats(vectors), part, data.worker.mean(own_scores, len(data.items.values)))
 
 
 def _best_filter(spectrum: _Spectrum, data: Interactions, hide_seen: bool) -> _Filter:

@@ -9,8 +9,8 @@ from torch import Tensor
 from backlist.core.arrays import Array, Ragged, last_of_equals
 from backlist.core.histories import distinct_with_ratings
 from backlist_trainer.fitting.method import Task
-from backlist_trainer.methods.common.sparse import Sparse
 from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.methods.common.sparse import Sparse
 
 _SUBSPACE_ITERATIONS = 3
 

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from backlist.core.arrays import Array, Floats, Ragged
+from backlist.bundle.ratings import RatingModel
+from backlist.core.arrays import Floats, Ragged
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.common.sparse import Sparse
 
@@ -44,10 +45,8 @@ class Ratings:
         errors = ((predicted * self.unit + self.offset).clamp(*self.range) - actual)[~actual.isnan()]
         return -float(self.worker.mean(float(errors.square().sum()), len(errors)) ** 0.5)
 
-    def serving_arrays(
-        self, items: Tensor, covariances: Tensor, prior_variances: Tensor, noise: float
-    ) -> dict[str, Array]:
-        """What the encoder's fold-in and the ranker's ratings need, on the log's own scale.
+    def model(self, items: Tensor, covariances: Tensor, prior_variances: Tensor, noise: float) -> RatingModel:
+        """Returns what the encoder's fold-in and the ranker's ratings need, on the log's own scale.
 
         `items` is a factor table, or one for each cluster along its second axis.
         """
@@ -56,14 +55,15 @@ class Ratings:
         vectors[..., -1] += self.offset
         unknown = torch.zeros_like(vectors[0])
         unknown[..., -2:] = vectors[self.worker.tensor(self.per_item > 0)].mean(0)[..., -2:]
-        return {
-            "item_rating_vectors": as_floats(vectors.flatten(1)),
-            "item_rating_variances": as_floats(crossed(variances) * self.unit**2),
-            "unknown_item_rating_vector": as_floats(unknown.flatten()),
-            "prior_variances": as_floats(prior_variances),
-            "rating_noise": np.array([noise * self.unit**2], np.float32),
-            "rating_range": np.array(self.range, np.float32),
-        }
+        return RatingModel(
+            lowest=self.range[0],
+            highest=self.range[1],
+            noise=float(np.float32(noise * self.unit**2)),
+            vectors=as_floats(vectors.flatten(1)),
+            variances=as_floats(crossed(variances) * self.unit**2),
+            unknown_item=as_floats(unknown.flatten()),
+            prior_variances=as_floats(prior_variances),
+        )
 
 
 def as_floats(tensor: Tensor) -> Floats:

@@ -7,8 +7,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from backlist.core.arrays import Ragged, offsets_of
-from backlist_trainer.dataset.events import group_order
+from backlist.core.arrays import Ragged, group_order, offsets_of
 from backlist_trainer.fitting.worker import Worker
 
 

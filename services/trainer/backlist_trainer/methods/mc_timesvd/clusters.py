@@ -1,20 +1,20 @@
 """Cosine K-means on users' attributes, ratings and TF-IDF genre preferences."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from backlist.core.arrays import Array, Floats
+from backlist.bundle.embedders import UserClusters
+from backlist.core.arrays import Floats
 from backlist.core.attributes import AttributeCoder
 from backlist_trainer.dataset.events import Table, category_matrix
 from backlist_trainer.fitting.method import Task
 from backlist_trainer.methods.common.interactions import Interactions
-from backlist_trainer.methods.mc_timesvd.settings import McTimeSvdSettings
 from backlist_trainer.methods.common.ratings import as_floats
+from backlist_trainer.methods.mc_timesvd.settings import McTimeSvdSettings
 
 _MAX_ROUNDS = 20
 _SETTLED_SHARE = 0.01
@@ -26,9 +26,8 @@ _ITEM_PRIOR, _ATTRIBUTE_PRIOR = 5, 10
 @dataclass(frozen=True)
 class Clusters:
     members: Tensor  # A row of 0 and 1 for each of this worker's users.
-    exposure: Tensor  # For each item and cluster, the share of its users who chose the item.
-    arrays: dict[str, Array]  # For the encoder's soft membership.
-    tables: dict[str, Any]
+    rates: Tensor  # [items, clusters], the share of a cluster's users who chose the item.
+    part: UserClusters  # For the encoder's soft membership.
 
 
 def find_clusters(task: Task, data: Interactions, settings: McTimeSvdSettings) -> Clusters:
@@ -40,18 +39,19 @@ def find_clusters(task: Task, data: Interactions, settings: McTimeSvdSettings) -
 
     sizes = worker.sum(members.sum(0))
     overall = worker.tensor(np.maximum(data.reach, 1) / data.population).float().unsqueeze(1)
-    exposure = (worker.sum(data.matrix.transposed_times(members)) + _ITEM_PRIOR * overall) / (sizes + _ITEM_PRIOR)
+    rates = (worker.sum(data.matrix.transposed_times(members)) + _ITEM_PRIOR * overall) / (sizes + _ITEM_PRIOR)
     counts = worker.sum(attributes.T @ members)
     shares = counts.sum(1, keepdim=True).clamp_min(1) / data.population
     attribute_logs = as_floats(((counts + _ATTRIBUTE_PRIOR * shares) / (sizes + _ATTRIBUTE_PRIOR)).log())
     size_logs = as_floats(sizes.clamp_min(1e-3).log())
-    arrays = {
-        "cluster_size_logs": size_logs,
-        "attribute_cluster_logs": attribute_logs,
-        "item_cluster_logs": as_floats((exposure / exposure.sum(0)).log()),
-        "user_cluster_logs": all_attributes @ attribute_logs,
-    }
-    return Clusters(members, exposure, arrays, {"user_attributes": coder.spec})
+    part = UserClusters(
+        attribute_columns=coder.spec,
+        size_logs=size_logs,
+        attribute_logs=attribute_logs,
+        item_logs=as_floats((rates / rates.sum(0)).log()),
+        user_logs=all_attributes @ attribute_logs,
+    )
+    return Clusters(members, rates, part)
 
 
 def _attribute_matrix(users: Table | None, count: int) -> tuple[AttributeCoder, Floats]:

@@ -6,14 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from backlist.bundle.bundle import ModelParts
+from backlist.bundle.embedders import RatingFoldIn
+from backlist.bundle.parts import ItemVectors, UserVectors
 from backlist.core.arrays import Array
 from backlist_trainer.dataset.events import DAY
 from backlist_trainer.fitting.method import ModelArtifacts, State, Task
+from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.common.interactions import Interactions
+from backlist_trainer.methods.common.ratings import Ratings, as_floats, with_one
 from backlist_trainer.methods.mc_timesvd.clusters import find_clusters
 from backlist_trainer.methods.mc_timesvd.settings import McTimeSvdSettings
-from backlist_trainer.methods.common.ratings import Ratings, as_floats, with_one
-from backlist_trainer.fitting.worker import Worker
 
 PASSES_PER_EPOCH = 5
 _RATE_DECAY, _BETA_RATE = 0.97, 0.1
@@ -122,7 +125,7 @@ class PerClusterLearner:
         items = with_one(items)
         # Gradient descent's penalty grows with a user's ratings, and the fold-in's prior stands in for it.
         penalty = self._settings.regularization * self._ratings.count / self._data.population
-        arrays = self._ratings.serving_arrays(
+        model = self._ratings.model(
             items,
             items.new_zeros(1, factors + 1, factors + 1).expand(len(items), -1, -1),
             users.new_full((factors + 1,), 1 / penalty),
@@ -130,14 +133,12 @@ class PerClusterLearner:
         )
         blocks = users.new_zeros(len(users), count, factors + 2)
         blocks[torch.arange(len(users)), self._labels] = with_one(users)
-        arrays["user_vectors"] = arrays["user_states"] = as_floats(blocks.flatten(1))
-        return ModelArtifacts(
-            arrays["item_rating_vectors"],
-            np.tile(np.array([1] * factors + [0, 0], np.float32), count),
-            "ratings",
-            {"query": ["rating"], "separate_clusters": True},
-            arrays | self._clusters.arrays,
-            self._clusters.tables,
-            state_width=count * (factors + 2),
-            scores_are_logits=False,
+        vectors, weights = as_floats(blocks.flatten(1)), np.tile(np.array([1] * factors + [0, 0], np.float32), count)
+        parts = ModelParts(
+            items=ItemVectors(vectors=model.vectors, similarity_weights=weights),
+            user_vectors=UserVectors(vectors=vectors, states=vectors),
+            ratings=model,
+            clusters=self._clusters.part,
+            embedder=RatingFoldIn(with_factors=True, separate_clusters=True),
         )
+        return ModelArtifacts(parts, scores_are_logits=False)

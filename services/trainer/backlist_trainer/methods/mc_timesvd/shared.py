@@ -1,18 +1,28 @@
 """The default: one item space, in which each cluster gives its users a prior. Fitted by alternating least squares."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 
+from backlist.bundle.bundle import ModelParts
+from backlist.bundle.embedders import RatingFoldIn
+from backlist.bundle.parts import ItemVectors
 from backlist_trainer.fitting.method import ModelArtifacts, State, Task
-from backlist_trainer.methods.common.graph_filter import fit_exposure
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.methods.common.graph_filter import fit_graph_filter
 from backlist_trainer.methods.common.interactions import Interactions
-from backlist_trainer.methods.common.least_squares import error_changes, inverse, sums_for_items, sums_for_users, times_vectors
+from backlist_trainer.methods.common.least_squares import (
+    error_changes,
+    inverse,
+    sums_for_items,
+    sums_for_users,
+    times_vectors,
+)
+from backlist_trainer.methods.common.ratings import Ratings, as_floats, with_one
 from backlist_trainer.methods.mc_timesvd.clusters import find_clusters
 from backlist_trainer.methods.mc_timesvd.settings import McTimeSvdSettings
-from backlist_trainer.methods.common.ratings import Ratings, as_floats, with_one
-from backlist_trainer.fitting.worker import Worker
 
 SWEEPS_PER_EPOCH = 5
 _BIAS_PENALTY = 5
@@ -81,30 +91,23 @@ class SharedItemsLearner:
 
     def artifacts(self) -> ModelArtifacts:
         settings, data, clusters = self._settings, self._data, self._clusters
-        arrays = self._ratings.serving_arrays(self._items, self._item_covariances, _NOISE / self._penalties, _NOISE)
-        # A user's exposure adds up to about 1, so this puts it on the scale of the clusters' chances.
+        model = self._ratings.model(self._items, self._item_covariances, _NOISE / self._penalties, _NOISE)
+        # A user's filtered history adds up to about 1, so this puts it on the scale of the clusters' rates.
         history = np.full(data.item_count, data.pairs / data.population)
-        exposure = fit_exposure(data, settings.exposure_rank, settings.exclude_seen == "all", self.tuned, history)
-        parts = [
-            _RATING_WEIGHT * exposure.usual_score * arrays["item_rating_vectors"] / self._ratings.unit,
-            _CLUSTER_WEIGHT * as_floats(clusters.exposure),
-            exposure.item_vectors,
+        fitted = fit_graph_filter(data, settings.exposure_rank, settings.exclude_seen == "all", self.tuned, history)
+        blocks = [
+            _RATING_WEIGHT * fitted.usual_score * model.vectors / self._ratings.unit,
+            _CLUSTER_WEIGHT * as_floats(clusters.rates),
+            fitted.item_vectors,
         ]
-        lowest = self._ratings.range[0]
-        curve = [[lowest, (lowest + self._ratings.mean) / 2], [_LOWEST_LIKING, 1.0]]
-        vectors = np.hstack(parts, dtype=np.float32)
-        return ModelArtifacts(
-            vectors,
-            (np.arange(vectors.shape[1]) >= vectors.shape[1] - settings.exposure_rank).astype(np.float32),
-            "ratings",
-            {"query": ["rating", "clusters", "exposure"], "recency": exposure.recency, "liking_curve": curve},
-            {
-                **arrays,
-                **clusters.arrays,
-                **exposure.arrays,
-                "cluster_priors": as_floats(self._priors),
-            },
-            clusters.tables,
-            state_width=2 * self._items.shape[1],
-            scores_are_logits=False,
+        vectors = np.hstack(blocks, dtype=np.float32)
+        weights = (np.arange(vectors.shape[1]) >= vectors.shape[1] - settings.exposure_rank).astype(np.float32)
+        curve = ([model.lowest, (model.lowest + self._ratings.mean) / 2], [_LOWEST_LIKING, 1.0])
+        parts = ModelParts(
+            items=ItemVectors(vectors=vectors, similarity_weights=weights),
+            ratings=model,
+            clusters=replace(clusters.part, factor_priors=as_floats(self._priors)),
+            graph_filter=fitted.part,
+            embedder=RatingFoldIn(with_factors=True, with_clusters=True, liking_curve=curve),
         )
+        return ModelArtifacts(parts, scores_are_logits=False)

@@ -15,9 +15,9 @@ from backlist.core.arrays import Array, Ints, Ragged, kernel
 from backlist_trainer.fitting.method import State
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.common.negatives import NegativeSampler, distinct_rows, log_sum_of_negatives
+from backlist_trainer.methods.common.sparse_embedding import SparseEmbedding
 from backlist_trainer.methods.pnw.gmf import GmfLearner
 from backlist_trainer.methods.pnw.settings import PnwSettings
-from backlist_trainer.methods.common.sparse_embedding import SparseEmbedding
 
 
 class FastGmfLearner(GmfLearner):

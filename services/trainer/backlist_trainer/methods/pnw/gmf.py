@@ -8,12 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from backlist.bundle.bundle import ModelParts
+from backlist.bundle.embedders import LinearFoldIn
+from backlist.bundle.parts import ItemVectors, UserVectors
 from backlist_trainer.fitting.method import ModelArtifacts, State
 from backlist_trainer.methods.common.interactions import Interactions
+from backlist_trainer.methods.common.ratings import as_floats, with_one
+from backlist_trainer.methods.common.validation import HeldOutUsers
 from backlist_trainer.methods.pnw.settings import PnwSettings
 from backlist_trainer.methods.pnw.weights import NoveltyWeights
-from backlist_trainer.methods.common.validation import HeldOutUsers
-from backlist_trainer.methods.common.ratings import as_floats, with_one
 
 _VALIDATION_USERS = 3000
 _RIDGE = 1e-3
@@ -46,18 +49,14 @@ class GmfLearner(ABC):
 
     def artifacts(self) -> ModelArtifacts:
         users, items = self.vectors()
-        return ModelArtifacts(
-            as_floats(items),
-            np.ones(items.shape[1], np.float32),
-            "linear-fold-in",
-            {"length": self.worker.mean(float(users.norm(dim=1).sum()), len(users))},
-            {
-                "user_vectors": as_floats(self.data.of_all_users(users)),
-                "fold_in_map": as_floats(self._fold_in_map(users, items)),
-            },
-            notes={"gamma": self.weights.gamma, "least_weight_share": self.tuned.get("least_weight_share", 0.0)},
-            scores_are_logits=False,
+        length = self.worker.mean(float(users.norm(dim=1).sum()), len(users))
+        parts = ModelParts(
+            items=ItemVectors(vectors=as_floats(items), similarity_weights=np.ones(items.shape[1], np.float32)),
+            user_vectors=UserVectors(vectors=as_floats(self.data.of_all_users(users))),
+            embedder=LinearFoldIn(length=length, affine_map=as_floats(self._fold_in_map(users, items))),
         )
+        notes = {"gamma": self.weights.gamma, "least_weight_share": self.tuned.get("least_weight_share", 0.0)}
+        return ModelArtifacts(parts, notes=notes, scores_are_logits=False)
 
     def _fold_in_map(self, users: Tensor, items: Tensor) -> Tensor:
         """A ridge regression from the direction of a history's items to its user, shrunk toward that direction."""

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from backlist.bundle.rescorers import NetworkRescorer
 from backlist.core.arrays import Ragged
-from backlist.bundle import RESCORER_FILE
-from backlist_trainer.fitting.method import Network, ModelArtifacts, State
 from backlist_trainer.fitting.loop import run_epochs
+from backlist_trainer.fitting.method import ExportableNetwork, ModelArtifacts, State
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.pnw.bases import Cmn, NeuMf
 from backlist_trainer.methods.pnw.gmf import GmfLearner
@@ -22,7 +22,7 @@ _CMN_DIMENSIONS = 50
 _CORRECTION = 0.1
 
 
-class Rescorer(torch.nn.Module):
+class RescoringNetwork(torch.nn.Module):
     """The state is a user's number plus one, and the feature an item's. A folded-in user keeps the GMF's scores."""
 
     def __init__(self, model: torch.nn.Module, corrects: bool) -> None:
@@ -51,7 +51,7 @@ class RerankingLearner:
             users, items = (data.of_all_users(self._users)[:, :_CMN_DIMENSIONS], self._items[:, :_CMN_DIMENSIONS])
             model = Cmn(users, items, _neighbours(data, settings.neighbours), gmf.batch_size * settings.negatives)
         self._trainer = TripleTrainer(gmf, model)
-        self._rescorer = Rescorer(model, corrects=settings.variant == "default")
+        self._rescorer = RescoringNetwork(model, corrects=settings.variant == "default")
 
     def _score(self, users: Tensor, items: Tensor, products: Tensor | None = None) -> Tensor:
         if products is None:
@@ -76,18 +76,17 @@ class RerankingLearner:
 
     def artifacts(self) -> ModelArtifacts:
         retrieval, data = self._gmf.artifacts(), self._gmf.data
-        numbers = {
-            "user_states": np.arange(1, data.user_count + 1, dtype=np.float32)[:, np.newaxis],
-            "item_features": np.arange(data.item_count, dtype=np.float32)[:, np.newaxis],
-        }
-        inputs = {"state": torch.ones(2, 1), "features": torch.zeros(2, 3, 1), "products": torch.ones(2, 3, 1)}
-        return replace(
-            retrieval,
-            arrays=retrieval.arrays | numbers,
-            networks={RESCORER_FILE: Network(deepcopy(self._rescorer).cpu(), inputs, ["scores"])},
-            state_width=1,
-            rescore_depth=self._gmf.settings.rescore_depth,
+        assert retrieval.parts.user_vectors is not None
+        states = np.arange(1, data.user_count + 1, dtype=np.float32)[:, np.newaxis]
+        features = np.arange(data.item_count, dtype=np.float32)[:, np.newaxis]
+        parts = replace(
+            retrieval.parts,
+            user_vectors=replace(retrieval.parts.user_vectors, states=states),
+            rescorer=NetworkRescorer(depth=self._gmf.settings.rescore_depth, item_features=features),
         )
+        inputs = {"state": torch.ones(2, 1), "features": torch.zeros(2, 3, 1), "products": torch.ones(2, 3, 1)}
+        network = ExportableNetwork(deepcopy(self._rescorer).cpu(), inputs, ["scores"])
+        return replace(retrieval, parts=parts, rescorer_network=network)
 
 
 def _neighbours(data: Interactions, most: int) -> Tensor:

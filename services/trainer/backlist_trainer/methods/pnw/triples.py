@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from backlist_trainer.dataset.sampling import sorted_rows, unseen_items
 from backlist_trainer.fitting.method import State
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.pnw.bases import Cmn, Gmf, NeuMf
 from backlist_trainer.methods.pnw.gmf import GmfLearner
 from backlist_trainer.methods.pnw.settings import PnwSettings
-from backlist_trainer.methods.pnw.weights import unseen_items
 
 _GRADIENT_CLIP = 5
 
@@ -31,7 +31,7 @@ class TripleTrainer:
         )
         self.user_numbers = gmf.worker.tensor(gmf.data.users)
         self._users = items.row_of_value
-        self._sorted_items = items.values[np.lexsort((items.values, self._users))]
+        self._sorted_items = sorted_rows(items)
 
     def score(self, users: Tensor, items: Tensor) -> Tensor:
         scores: Tensor = self.model(self.user_numbers[users], items)
@@ -44,9 +44,7 @@ class TripleTrainer:
         batches = worker.split(random.permutation(len(self._users)), self._gmf.batch_size)
         totals = torch.zeros(2, device=worker.device)
         for step, pairs in enumerate(batches, 1):
-            others = unseen_items(
-                self._sorted_items, data.items.offsets, self._users[pairs], known, settings.negatives, random
-            )
+            others = unseen_items(self._sorted_items, self._users[pairs], known, settings.negatives, random)
             users, items = (
                 worker.tensor(self._users[pairs]),
                 worker.tensor(np.column_stack([data.items.values[pairs], others])),

@@ -1,4 +1,4 @@
-"""The novelty weights, and the uniform negatives that they are measured on."""
+"""The novelty weights."""
 
 import math
 
@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from backlist.core import novelty
-from backlist.core.arrays import Ints, kernel
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.pnw.settings import PnwSettings
 
@@ -55,19 +54,3 @@ class NoveltyWeights:
         if self._settings.weighting == "batch":
             return (1 + (gaps - gaps.mean()) / (gaps.std(correction=0) + 1e-8)).clamp_min(self.least)
         return (1 + self.gamma * (self._settings.weighting == "gamma") * gaps).clamp_min(self.least)
-
-
-@kernel
-def unseen_items(items: Ints, offsets: Ints, users: Ints, known: Ints, count: int, random: np.random.Generator) -> Ints:
-    """For each user, `count` of the `known` items that are not in their row, which is sorted."""
-    drawn = np.empty((len(users), count), np.int64)
-    for position, user in enumerate(users):
-        seen = items[offsets[user] : offsets[user + 1]]
-        for place in range(count):
-            # Bounded, for the user who has seen nearly everything.
-            for _ in range(100):
-                drawn[position, place] = known[int(random.random() * len(known))]
-                at = np.searchsorted(seen, drawn[position, place])
-                if at == len(seen) or seen[at] != drawn[position, place]:
-                    break
-    return drawn

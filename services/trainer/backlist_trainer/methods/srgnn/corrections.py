@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from backlist.core.graphs import REPEAT_LEVELS
+from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.srgnn.examples import Examples
 from backlist_trainer.methods.srgnn.networks import GRAPH_INPUTS
-from backlist_trainer.fitting.worker import Worker
 
 # How fast a click fades, as a share of the log's length.
 HORIZONS = (0.01, 0.04, 0.15)

@@ -7,11 +7,11 @@ import torch
 
 from backlist.core.arrays import Array, Floats, Ints, spans
 from backlist.core.graphs import Graphs, build_graphs
-from backlist_trainer.fitting.method import Network, Task
+from backlist_trainer.dataset.cases import next_clicks
+from backlist_trainer.fitting.method import ExportableNetwork, Task
+from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.srgnn.networks import GRAPH_INPUTS
 from backlist_trainer.methods.srgnn.settings import SrgnnSettings
-from backlist_trainer.fitting.worker import Worker
-from backlist_trainer.dataset.splits import next_clicks
 
 # Validation ranks the whole catalogue, so it takes a sample that costs a small part of an epoch.
 _VALIDATION_SHARE, _USUAL_VALIDATION, _FEWEST_VALIDATION = 0.03, 10_000, 2000
@@ -69,10 +69,10 @@ def graph_tensors(graphs: Graphs, worker: Worker) -> list[torch.Tensor]:
     return [worker.tensor(getattr(graphs, name)) for name in GRAPH_INPUTS]
 
 
-def exportable(module: torch.nn.Module, item_vectors: Floats) -> Network:
+def exportable(module: torch.nn.Module, item_vectors: Floats) -> ExportableNetwork:
     # No two axes of the example are equally long, or the exporter would take them for one.
     graphs = build_graphs(np.array([0, 1, 0, 1, 2, 3, 2, 4]), np.array([0, 4, 7]), np.array([4, 7, 8]), 4)
     graphs = graphs._replace(roles=graphs.roles * 0, lengths=graphs.lengths * 0)
     inputs = dict(zip(GRAPH_INPUTS, graph_tensors(graphs, Worker()), strict=True))
     nodes = torch.ones(len(graphs.items), item_vectors.shape[1])
-    return Network(module, {"nodes": nodes, **inputs}, ["queries", "boosts"])
+    return ExportableNetwork(module, {"nodes": nodes, **inputs}, ["queries", "boosts"])

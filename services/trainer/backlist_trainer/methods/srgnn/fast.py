@@ -9,20 +9,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from backlist.bundle.bundle import ModelParts
+from backlist.bundle.embedders import SessionNetwork
+from backlist.bundle.parts import ItemVectors
 from backlist.core.arrays import Ints
-from backlist.bundle import ENCODER_FILE
 from backlist.core.graphs import Graphs
 from backlist_trainer.fitting.method import ModelArtifacts, State, Task
+from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.common.negatives import NegativeSampler, log_sum_of_negatives
-from backlist_trainer.methods.common.validation import summed_gain
 from backlist_trainer.methods.common.sparse_embedding import SparseEmbedding
+from backlist_trainer.methods.common.validation import summed_gain
 from backlist_trainer.methods.srgnn.corrections import FLOORS, HORIZONS, WEIGHTS, Corrected, floors_by_age, lift, trends
 from backlist_trainer.methods.srgnn.examples import Examples, exportable, graph_tensors
 from backlist_trainer.methods.srgnn.networks import FastNetwork
 from backlist_trainer.methods.srgnn.sampled_softmax import plan_step, sampled_loss
 from backlist_trainer.methods.srgnn.settings import SrgnnSettings
 from backlist_trainer.methods.srgnn.validation import shortlists
-from backlist_trainer.fitting.worker import Worker
 
 _WARM_UP_STEPS = 30
 # Drawing rows from a table of masks costs far less than drawing every flag.
@@ -153,10 +155,9 @@ class FastLearner:
         biases = self._biases(*self.tuned["trend"]).unsqueeze(1)
         vectors = torch.cat([functional.normalize(self._mean_items), biases], 1).numpy(force=True)
         network = Corrected(deepcopy(self._mean_network).cpu(), self._floors(self.tuned["floor"]))
-        return ModelArtifacts(
-            vectors,
-            np.array([1] * self._settings.dimensions + [0], np.float32),
-            "session-graph",
-            {"max_clicks": self._examples.max_clicks},
-            networks={ENCODER_FILE: exportable(network, vectors)},
+        weights = np.array([1] * self._settings.dimensions + [0], np.float32)
+        parts = ModelParts(
+            items=ItemVectors(vectors=vectors, similarity_weights=weights),
+            embedder=SessionNetwork(max_clicks=self._examples.max_clicks),
         )
+        return ModelArtifacts(parts, embedder_network=exportable(network, vectors))

@@ -7,14 +7,16 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from backlist.bundle import ENCODER_FILE
+from backlist.bundle.bundle import ModelParts
+from backlist.bundle.embedders import SessionNetwork
+from backlist.bundle.parts import ItemVectors
 from backlist_trainer.fitting.method import ModelArtifacts, State, Task
+from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.common.validation import summed_gain
 from backlist_trainer.methods.srgnn.examples import Examples, exportable, graph_tensors
 from backlist_trainer.methods.srgnn.networks import PublishedNetwork
 from backlist_trainer.methods.srgnn.settings import SrgnnSettings
 from backlist_trainer.methods.srgnn.validation import shortlists
-from backlist_trainer.fitting.worker import Worker
 
 _L2, _DECAY, _DECAY_EPOCHS = 1e-5, 0.1, 3
 
@@ -61,10 +63,8 @@ class PublishedLearner:
 
     def artifacts(self) -> ModelArtifacts:
         vectors = self._items.weight.numpy(force=True).copy()
-        return ModelArtifacts(
-            vectors,
-            np.ones(vectors.shape[1], np.float32),
-            "session-graph",
-            {"max_clicks": self._examples.max_clicks},
-            networks={ENCODER_FILE: exportable(deepcopy(self._network).cpu(), vectors)},
+        parts = ModelParts(
+            items=ItemVectors(vectors=vectors, similarity_weights=np.ones(vectors.shape[1], np.float32)),
+            embedder=SessionNetwork(max_clicks=self._examples.max_clicks),
         )
+        return ModelArtifacts(parts, embedder_network=exportable(deepcopy(self._network).cpu(), vectors))

@@ -2,9 +2,9 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from backlist.bundle.manifest import ExcludeSeen
+from backlist.core.choices import ExcludeSeen
+from backlist_trainer.dataset.cases import MAX_PREFIX
 from backlist_trainer.fitting.settings import Settings
-from backlist_trainer.dataset.splits import MAX_PREFIX
 
 
 class SrgnnSettings(Settings):

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from backlist.core.graphs import REPEAT_LEVELS
+from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.common.validation import SHORTLIST, rows_per_pass
 from backlist_trainer.methods.srgnn.examples import Examples, graph_tensors
-from backlist_trainer.fitting.worker import Worker
 
 
 class Shortlists(NamedTuple):

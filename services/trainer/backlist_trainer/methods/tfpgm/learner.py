@@ -4,13 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from backlist.bundle.bundle import ModelParts
+from backlist.bundle.embedders import RatingFoldIn
+from backlist.bundle.parts import ItemVectors
+from backlist.bundle.rescorers import LikingRescorer
 from backlist_trainer.fitting.method import ModelArtifacts, State, Task
-from backlist_trainer.methods.common.graph_filter import fit_exposure
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.methods.common.graph_filter import fit_graph_filter
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.common.ratings import Ratings
 from backlist_trainer.methods.tfpgm.inference import Inference
 from backlist_trainer.methods.tfpgm.settings import TfpgmSettings
-from backlist_trainer.fitting.worker import Worker
 
 SWEEPS_PER_EPOCH = 5
 _POPULARITY_PRIOR = 10
@@ -47,34 +51,24 @@ class TfpgmLearner:
 
     def artifacts(self) -> ModelArtifacts:
         inference, settings, data = self.inference, self._settings, self._data
-        arrays = self._ratings.serving_arrays(
+        model = self._ratings.model(
             inference.items.table, inference.items.covariances, inference.users.priors[0], inference.noise
         )
-        state_width = 2 * inference.items.table.shape[1]
         if not self._is_default:
-            similarity = np.array([1] * settings.factors + [0, 0], np.float32)
-            vectors = arrays["item_rating_vectors"]
-            return ModelArtifacts(
-                vectors,
-                similarity,
-                "ratings",
-                {"query": ["rating"]},
-                arrays,
-                state_width=state_width,
-                scores_are_logits=False,
-            )
+            weights = np.array([1] * settings.factors + [0, 0], np.float32)
+            items = ItemVectors(vectors=model.vectors, similarity_weights=weights)
+            parts = ModelParts(items=items, ratings=model, embedder=RatingFoldIn(with_factors=True))
+            return ModelArtifacts(parts, scores_are_logits=False)
 
         discounts = (data.reach + _POPULARITY_PRIOR) ** -settings.popularity_discount
-        exposure = fit_exposure(data, settings.exposure_rank, settings.exclude_seen == "all", self.tuned, discounts)
-        arrays |= exposure.arrays
-        arrays["liked_from"] = np.array([self._ratings.mean], np.float32)
-        return ModelArtifacts(
-            exposure.item_vectors,
-            np.ones(settings.exposure_rank, np.float32),
-            "ratings",
-            {"query": ["exposure"], "recency": exposure.recency},
-            arrays,
-            state_width=state_width,
-            rescore_depth=_RESCORE_DEPTH,
-            scores_are_logits=False,
+        fitted = fit_graph_filter(data, settings.exposure_rank, settings.exclude_seen == "all", self.tuned, discounts)
+        parts = ModelParts(
+            items=ItemVectors(
+                vectors=fitted.item_vectors, similarity_weights=np.ones(settings.exposure_rank, np.float32)
+            ),
+            ratings=model,
+            graph_filter=fitted.part,
+            embedder=RatingFoldIn(),
+            rescorer=LikingRescorer(depth=_RESCORE_DEPTH, liked_from=float(np.float32(self._ratings.mean))),
         )
+        return ModelArtifacts(parts, scores_are_logits=False)

@@ -1,0 +1,27 @@
+"""Maps between ids, which are text, and row numbers."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from backlist.core.arrays import Ints
+
+# The row of an id that a table does not have.
+UNKNOWN = -1
+
+
+def rows_by_id(ids: Sequence[str]) -> dict[str, int]:
+    """Returns each id's position."""
+    return dict(zip(ids, range(len(ids)), strict=True))
+
+
+def rows_in(ids: Iterable[str], rows: dict[str, int]) -> Ints:
+    """Looks each id up in `rows`, and gives UNKNOWN for one that is not there."""
+    return np.array([rows.get(one, UNKNOWN) for one in ids], np.int64)
+
+
+def inverse(rows: Ints, count: int) -> Ints:
+    """For each number below `count`, returns its position in `rows`, or UNKNOWN."""
+    positions = np.full(count, UNKNOWN, np.int64)
+    positions[rows] = np.arange(len(rows))
+    return positions

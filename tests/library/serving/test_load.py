@@ -1,0 +1,287 @@
+import asyncio
+import json
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import grpc
+import psutil
+import pytest
+
+from backlist import AsyncClient, Client, recommend_request
+from backlist.client.credentials import Credentials
+from backlist.errors import BacklistError, DeadlineError, InputError, OverloadError, UnavailableError
+from backlist.serving.admission import Admission, Call
+from backlist.serving.batching import Batcher
+from backlist.serving.model_watcher import WatchedModels
+from backlist.v1.encoder_pb2_grpc import (
+    EncoderServiceServicer,
+    EncoderServiceStub,
+    add_EncoderServiceServicer_to_server,
+)
+from backlist.v1.types_pb2 import Source, Subject
+from backlist_cli.processes import running
+from backlist_ranker.api import remote_encoder
+from backlist_ranker.api.model import Model
+from backlist_ranker.api.remote_encoder import EncoderConnection, RemoteEncoder
+from backlist_ranker.api.service import RankerService
+from backlist_ranker.pipeline import Ranker
+from backlist_ranker.telemetry.impressions import ImpressionLog
+from support import NOT_SERVING, SERVING, SESSION, eventually, free_ports, ids, metric, probe, steady_load
+
+
+def test_both_encoders_get_calls_and_the_ranker_outlives_them(store, local):
+    where = ("--store", store.location, "--models=pnw", "--metrics-port=0")
+    with ExitStack() as stack:
+        encoders = [stack.enter_context(running("encoder", *where)) for _ in range(2)]
+        ranker = stack.enter_context(running("ranker", *where, "--encoder", ",".join(one.address for one in encoders)))
+        client = stack.enter_context(Client(ranker.address))
+        with steady_load(lambda: client.recommend("pnw", user_id="U1")) as outcomes:
+            eventually(lambda: all(metric(one, "backlist_requests_total", status="OK") > 20 for one in encoders))
+            encoders[0].process.kill()
+            calls = len(outcomes)
+            eventually(lambda: len(outcomes) > calls + 200)
+        assert {getattr(outcome, "source", outcome) for outcome in outcomes} == {Source.MODEL}
+
+        def fallback():
+            response = client.recommend("pnw", user_id="U1", count=1000)
+            assert (response.source, response.encoder_unavailable, len(response.items)) == (Source.FALLBACK, True, 1000)
+            assert set(training_items(local)).isdisjoint(ids(response))
+
+        # The other one hangs, comes back, and dies.
+        encoders[1].process.send_signal(signal.SIGSTOP)
+        try:
+            fallback()
+        finally:
+            encoders[1].process.send_signal(signal.SIGCONT)
+        eventually(lambda: client.recommend("pnw", user_id="U1").source == Source.MODEL)
+        encoders[1].process.kill()
+        fallback()
+        assert metric(ranker, "backlist_encoder_failures_total", model="pnw") >= 2
+
+
+@contextmanager
+def slow_encoder(address):
+    """Passes calls on to a real encoder while its gate is open. Yields its address, its gate and what it was sent."""
+    gate, requests = threading.Event(), []
+    gate.set()
+    with grpc.insecure_channel(address) as channel:
+
+        def relay(request, context):
+            requests.append(request)
+            if request.subjects:  # It stays quick with probes, so that the circuit breaker stays closed.
+                gate.wait(60)
+            return EncoderServiceStub(channel).EncodePacked(request, timeout=60)
+
+        servicer, server = EncoderServiceServicer(), grpc.server(ThreadPoolExecutor(16))
+        servicer.EncodePacked = relay
+        add_EncoderServiceServicer_to_server(servicer, server)
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            yield f"127.0.0.1:{port}", gate, requests
+        finally:
+            gate.set()
+            server.stop(0).wait()
+
+
+def test_joined_calls_keep_their_own_deadlines(store, server, tmp_path, monkeypatch):
+    # The calls below end by events and not by the clock, however slow the machine is.
+    monkeypatch.setattr(remote_encoder, "LONGEST_WAIT_SECONDS", 60)
+    monkeypatch.setattr(remote_encoder, "_PROBE_SECONDS", 60)
+    with (
+        slow_encoder(server.address) as (address, gate, requests),
+        closing(EncoderConnection(address, Credentials())) as connection,
+    ):
+        models = WatchedModels(store, lambda bundle: Model(Ranker(bundle), RemoteEncoder(connection, bundle)), ("pnw",))
+        models.refresh()
+        service = RankerService(models, ImpressionLog(tmp_path / "log"), remote_encoder=True)
+
+        async def ask():
+            admission, request = Admission(256), recommend_request("pnw", user_id="U1")
+            short, long = (
+                asyncio.create_task(
+                    service.handlers()["Recommend"](request, Call(admission, time.monotonic() + own, 0))
+                )
+                for own in (1, 200)
+            )
+            await short
+            gate.set()
+            return await short, await long
+
+        gate.clear()
+        short, long = asyncio.run(ask())
+    assert [len(request.subjects) for request in requests if request.subjects] == [2]
+    assert (short.source, short.encoder_unavailable, long.source) == (Source.FALLBACK, True, Source.MODEL)
+    logged = [json.loads(line)["request_id"] for line in (tmp_path / "log").read_text().splitlines()]
+    assert logged == [short.request_id, long.request_id]
+
+
+def test_a_heavy_batch_waits_only_once_for_a_hung_encoder(store, server):
+    with (
+        slow_encoder(server.address) as (address, gate, requests),
+        running("ranker", "--store", store.location, "--models=pnw", "--encoder", address) as ranker,
+        Client(ranker.address, timeout=120) as client,
+    ):
+        gate.clear()
+        responses = client.batch_recommend([recommend_request("pnw", user_id="U1")] * 1000)
+    assert {(response.encoder_unavailable, len(response.items)) for response in responses} == {(True, 20)}
+    assert len([request for request in requests if request.subjects]) == 1
+
+
+def failure(connection, bundle, seconds):
+    try:
+        connection.encode(bundle, [Subject()], time.monotonic() + seconds)
+    except BacklistError as error:
+        return error
+    return None
+
+
+def test_short_deadlines_open_the_breaker_for_a_hung_encoder_and_it_closes_again(store):
+    bundle = store.load("pnw")
+    with (
+        running("encoder", "--store", store.location, "--models=pnw") as encoder,
+        closing(EncoderConnection(encoder.address, Credentials())) as connection,
+    ):
+        eventually(lambda: failure(connection, bundle, 60) is None)
+        encoder.process.send_signal(signal.SIGSTOP)
+        try:
+            assert isinstance(eventually(lambda: failure(connection, bundle, 0.05)), DeadlineError)
+            eventually(lambda: "hangs" in str(failure(connection, bundle, 0.05)))
+            assert connection.problem() is None
+        finally:
+            encoder.process.send_signal(signal.SIGCONT)
+        eventually(lambda: failure(connection, bundle, 60) is None)
+
+
+def test_deadlines_that_no_encoder_could_meet_leave_the_breaker_closed(store, server, monkeypatch):
+    monkeypatch.setattr(remote_encoder, "_PROBE_SECONDS", 60)
+    bundle = store.load("pnw")
+    with (
+        slow_encoder(server.address) as (address, gate, requests),
+        closing(EncoderConnection(address, Credentials())) as connection,
+    ):
+        gate.clear()
+        assert {type(failure(connection, bundle, 0.01)) for _ in range(10)} == {DeadlineError}
+        eventually(lambda: len([request for request in requests if not request.subjects]) == 2)
+        gate.set()
+        assert failure(connection, bundle, 60) is None
+
+
+def test_callers_that_start_before_their_server_have_no_failure_once_it_is_up(store):
+    [port], bundle = free_ports(1), store.load("pnw")
+    address = f"127.0.0.1:{port}"
+
+    async def scenario():
+        with Client(address) as client, closing(EncoderConnection(address, Credentials())) as connection:
+            async with AsyncClient(address) as async_client:
+                # Enough to use up the channels' retries, and to lengthen their backoff.
+                for _ in range(60):
+                    with pytest.raises(UnavailableError):
+                        client.list_models()
+                    with pytest.raises(UnavailableError):
+                        await async_client.list_models()
+                    assert isinstance(failure(connection, bundle, 60), UnavailableError)
+                with running("serve", "--store", store.location, "--models=pnw", f"--port={port}"):
+                    for _ in range(20):
+                        assert len(client.list_models()) == len(await async_client.list_models()) == 1
+                        assert failure(connection, bundle, 60) is None
+
+    asyncio.run(scenario())
+
+
+def test_a_server_is_not_ready_until_every_model_has_loaded(own_store):
+    manifest = Path(own_store.location, "pnw/versions", own_store.resolve("pnw"), "manifest.json")
+    hidden = manifest.rename(manifest.with_suffix(".away"))
+    with running("serve", "--store", own_store.location, "--health-port=0", "--poll-seconds=0.05") as server:
+        assert probe(server) == probe(server.address) == NOT_SERVING
+        assert "has not loaded" in "".join(server.log)
+        hidden.rename(manifest)
+        eventually(lambda: probe(server) == probe(server.address) == SERVING)
+
+
+def training_items(local):
+    bundle = local.models.resolve("pnw")[0].ranker.bundle
+    start, stop = bundle.arrays["seen_offsets"][bundle.users.rows["U1"] :][:2]
+    return [bundle.catalogue.ids[item] for item in bundle.arrays["seen_items"][start:stop]]
+
+
+def test_every_worker_answers_from_shared_memory_and_all_end_together(store):
+    arguments = ("--store", store.location, "--models=pnw", "--workers=2", "--metrics-port=0", "--health-port=0")
+    with running("serve", *arguments) as server, Client(server.address, connections=24) as client:
+        assert len({client.recommend("pnw", user_id="U1").request_id.partition("-")[0] for _ in range(24)}) == 2
+        assert metric(server, "backlist_requests_total", method="Recommend", status="OK") == 24
+        assert probe(server) == SERVING
+        children = psutil.Process(server.process.pid).children()
+        mapped = [
+            files
+            for child in children
+            if (files := {one.path for one in child.memory_maps() if one.path.endswith(".part")})
+        ]
+        assert len(mapped) == 2
+        assert mapped[0] == mapped[1]
+        children[-1].kill()
+        assert server.process.wait(60) == 1
+
+
+def test_overload_fails_fast_with_bounded_threads_while_probes_answer(store):
+    with running("serve", "--store", store.location, "--models=srgnn", "--max-pending=32", "--health-port=0") as server:
+        process = psutil.Process(server.process.pid)
+        before = process.num_threads()
+
+        async def flood():
+            async with AsyncClient(server.address, timeout=60) as client:
+                slow = [recommend_request("srgnn", session=SESSION, x=0.5, pool=1000)] * 100
+                calls = [client.batch_recommend(slow) for _ in range(12)] + [
+                    client.recommend("srgnn", session=SESSION, x=0.5, pool=1500) for _ in range(300)
+                ]
+                outcomes = asyncio.gather(*calls, return_exceptions=True)
+                alive = await asyncio.to_thread(probe, server, "liveness")
+                return await outcomes, alive, await client.recommend("srgnn", session=SESSION)
+
+        outcomes, alive, afterwards = asyncio.run(flood())
+        assert {type(outcome) for outcome in outcomes if isinstance(outcome, Exception)} == {OverloadError}
+        assert all("too many calls waiting" in str(outcome) for outcome in outcomes if isinstance(outcome, Exception))
+        assert (alive, len(afterwards.items)) == (SERVING, 20)
+        assert process.num_threads() < before + 16
+
+
+def test_sigterm_turns_health_off_finishes_calls_and_exits_cleanly(store):
+    arguments = ("--store", store.location, "--models=srgnn", "--health-port=0", "--shutdown-delay=0.5")
+    with running("serve", *arguments) as server, Client(server.address, timeout=120) as client:
+        answers = []
+        slow = threading.Thread(
+            target=lambda: answers.extend(
+                client.batch_recommend([recommend_request("srgnn", session=SESSION, x=0.5, pool=5000)] * 1000)
+            )
+        )
+        process = psutil.Process(server.process.pid)
+        busy = process.cpu_times().user + 0.05
+        slow.start()
+        eventually(lambda: process.cpu_times().user > busy)
+        server.process.terminate()
+        eventually(lambda: probe(server) == NOT_SERVING)
+        slow.join()
+        assert (len(answers), server.process.wait(60)) == (1000, 0)
+
+
+def test_one_calls_fault_or_cancellation_spares_its_neighbours():
+    batches = []
+
+    def halve(numbers):
+        batches.append(list(numbers))
+        if 3 in numbers:
+            raise InputError("odd")
+        return [number // 2 for number in numbers]
+
+    async def submit():
+        batcher = Batcher("test", halve)
+        results = [batcher.submit(number) for number in (2, 3, 4, 6)]
+        results.pop().cancel()
+        return await asyncio.gather(*results, return_exceptions=True)
+
+    first, second, third = asyncio.run(submit())
+    assert (first, type(second), third, batches[0]) == (1, InputError, 2, [2, 3, 4])
