@@ -1,6 +1,7 @@
 import json
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import psutil
@@ -207,7 +208,11 @@ def test_metrics_answer_while_a_worker_hangs_and_show_its_stall(store):
         )
         worker.send_signal(signal.SIGSTOP)
         try:
+            # The metric is the earliest of the workers' times, so it stands still once the other worker's has passed.
+            stopped = time.time()
+            eventually(lambda: time.time() > stopped + 2)
             stalled = metric(server, "backlist_store_checked_seconds")
+            assert stalled < stopped + 1
             assert metric(server, "backlist_store_checked_seconds") == stalled
         finally:
             worker.send_signal(signal.SIGCONT)
