@@ -15,5 +15,5 @@ PACKAGES = {"srgnn": "srgnn", "pnw": "pnw", "tfpgm": "tfpgm", "mc-timesvd": "mc_
 def load_method(name: str) -> "Method[Any]":
     if name not in PACKAGES:
         raise InputError(f"there is no method {quoted(name)}; there are: {', '.join(PACKAGES)}")
-    method: Method[Any] = import_module(f"{__name__}.{PACKAGES[name]}").METHOD
+    method: Method[Any] = import_module(f"{__package__}.{PACKAGES[name]}").METHOD
     return method
