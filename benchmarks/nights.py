@@ -12,7 +12,7 @@ NIGHTS = 30
 # A data set, a method, and the days that each night's export reaches back.
 SHOPS = {
     "retail-pnw": ("online-retail", "pnw", 90),
-    "retail-srgnn": ("online-retail", "srgnn", 21),
+    "movielens-srgnn": ("ml-100k", "srgnn", 30),
     "movielens-tfpgm": ("ml-100k", "tfpgm", None),
     "movielens-mc-timesvd": ("ml-100k", "mc-timesvd", 60),
 }

@@ -53,9 +53,8 @@ def _treatments(reading: dict[str, Any]) -> list[str]:
 
 def tell_results(results: Results) -> None:
     count = results.count
-    say(
-        f"{results.targets:,} events in {results.cases:,} cases; {results.protocol}; exclude_seen={results.exclude_seen}"
-    )
+    cases = f"{results.targets:,} events in {results.cases:,} cases"
+    say(f"{cases}; {results.protocol}; exclude_seen={results.exclude_seen}")
     table(
         ["", "x", results.hit_rate_name, f"MRR@{count}", f"NDCG@{count}", "Tail share", "Coverage"],
         [

@@ -81,7 +81,7 @@ class Numbering:
 
 
 def whole_sessions(log: EventLog) -> Subjects:
-    """Returns a subject for each session of a log. A session with ratings is given as a history, which can hold them."""
+    """Returns a subject for each session of a log. One with ratings is given as a history, which can hold them."""
     sessions, present = log.session_rows()[0], log.sessions != NONE
     subjects = Subjects.of_sessions(sessions, np.maximum.reduceat(log.users[present], sessions.offsets[:-1]))
     if log.ratings is None:
