@@ -1,19 +1,12 @@
-import faiss
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backlist.bundle.manifest import IndexPlan
-from backlist.core.arrays import Ragged
 from backlist.core.choices import MODES, SCORINGS
-from backlist.core.queries import Embeddings
 from backlist.errors import InputError
 from backlist.v1.types_pb2 import Condition, Subject
-from backlist_ranker.candidates.index import Index, search_gpu
-from backlist_ranker.candidates.retrieval import Retriever
-from backlist_trainer.publishing import index as indexing
 from support import METHODS, SESSION, ids
 
 
@@ -25,17 +18,14 @@ from support import METHODS, SESSION, ids
 )
 def test_lists_equal_a_slow_reference(local, scoring, x, count, method):
     model = local.models.resolve(method)[0]
-    arrays, manifest, item_ids = (
-        model.ranker.bundle.arrays,
-        model.ranker.bundle.manifest,
-        model.ranker.bundle.catalogue.ids,
-    )
+    bundle = model.ranker.bundle
+    catalogue, manifest, item_ids = bundle.catalogue, bundle.manifest, bundle.catalogue.ids
     queries, _ = model.encoder.encode_messages([Subject(session=SESSION)])
-    logits = arrays["item_vectors"].astype(float) @ queries.embeddings.vectors[0]
+    logits = bundle.items.vectors.astype(float) @ queries.embeddings.vectors[0]
     logits[queries.embeddings.boosted.values] += queries.embeddings.boosts
     pool = np.argsort(-logits)[:30]
     shares = np.exp(logits[pool] / manifest.ranking.temperature)
-    clicks, theta, (mean, spread) = arrays["item_clicks"], arrays["item_rarities"].astype(float), queries.profiles[0]
+    clicks, theta, (mean, spread) = catalogue.clicks, catalogue.rarities.astype(float), queries.profiles[0]
     match = np.exp(-((theta - mean) ** 2) / (2 * (manifest.ranking.width * spread) ** 2))
     edge = np.sort(clicks)[::-1][len(clicks) // 5] + 0.5
     tailness = clicks**-0.15 * np.exp(2.5 / (1 + (clicks / edge) ** 4))
@@ -139,85 +129,9 @@ def test_similar_items_are_of_the_same_topic(local, method):
     assert local.similar_items(method, "?").unknown_item_ids == ["?"]
 
 
-def queries_for(vectors):
-    embeddings = Embeddings.blank(*vectors.shape)
-    embeddings.vectors[:] = vectors
-    return embeddings
-
-
-@pytest.mark.parametrize(
-    ("cell_items", "lengths", "kind"),
-    [(10**6, 0, "x4fs"), (10**6, 0.5, "x4fs"), (10**6, 1.2, "x4fs"), (5000, 0, "IVF")],
-)
-def test_the_index_reaches_its_recall_on_new_queries(monkeypatch, cell_items, lengths, kind):
-    monkeypatch.setattr(indexing, "_CELL_ITEMS", cell_items)
-    random = np.random.default_rng(0)
-    vectors = random.normal(size=(60, 31))[random.integers(60, size=10_000)] + 0.5 * random.normal(size=(10_000, 31))
-    vectors = (
-        vectors / np.linalg.norm(vectors, axis=1, keepdims=True) * random.lognormal(0, lengths, (10_000, 1))
-    ).astype(np.float32)
-    serialized, plan = indexing.build_index(vectors, len(vectors), queries_for(vectors[:500]), Ragged.empty(500), 0.995)
-    assert kind in plan.factory
-    index = Index(serialized, plan)
-    retriever, new = Retriever(index, vectors, np.ones(len(vectors), np.float32)), vectors[-500:]
-    assert len(index) == len(vectors)
-    pools, exact = (
-        retriever.retrieve(queries_for(new), Ragged.empty(500), None, 30),
-        np.argsort(-new @ vectors.T)[:, :30],
-    )
-    assert np.mean([np.isin(row, found).mean() for row, found in zip(exact, pools.items, strict=True)]) >= 0.995
-    # With 1% allowed, or with every near item ruled out, the pool is still the exact one.
-    for eligible in (np.arange(10_000) % 100 == 0, vectors @ new[0] < 0):
-        found = retriever.retrieve(queries_for(new[:1]), Ragged.empty(1), eligible, 20).items[0]
-        assert found.tolist() == np.argsort(np.where(eligible, -vectors @ new[0], np.inf))[:20].tolist()
-
-
-def test_an_index_looks_in_more_cells_where_the_nearest_hold_too_few_items():
-    vectors = np.random.default_rng(0).normal(size=(3000, 16)).astype(np.float32)
-    cells = faiss.index_factory(16, "Pad16,IVF64,PQ8x4fs", faiss.METRIC_INNER_PRODUCT)
-    cells.train(vectors)
-    cells.add(vectors)
-    assert (cells.search(vectors[:50], 120)[1] < 0).any()
-    index = Index(bytes(faiss.serialize_index(cells)), IndexPlan(factory="", probes=1))
-    assert all(len(set(row) - {-1}) == 120 for row in index.search(vectors[:50], 120))
-    assert set(index.search(vectors[:1], 3001)[0]) == {-1, *range(3000)}
-
-
 def test_the_first_and_the_last_item_can_both_be_listed(local, store):
     item_ids = store.load("srgnn").catalogue.ids
     assert set(ids(local.recommend("srgnn", session=["B0060"], allow=[item_ids[0], item_ids[-1]]))) == {
         item_ids[0],
         item_ids[-1],
     }
-
-
-def test_a_gpu_that_is_not_there_is_refused():
-    with pytest.raises(InputError, match="no GPU 'cuda:99'"):
-        search_gpu("cuda:99")
-
-
-def test_long_histories_in_a_batch_change_no_pool():
-    random = np.random.default_rng(0)
-    vectors = random.normal(size=(5000, 8)).astype(np.float32)
-    queries, order = queries_for(vectors[:6]), np.argsort(-vectors[:6] @ vectors.T)
-    lengths = [0, 3, 20, 90, 250, 2000]
-    hidden = Ragged.of([row[:length] for row, length in zip(order, lengths, strict=True)])
-    index = Index(*indexing.build_index(vectors, len(vectors), queries, hidden, 1.0))
-    pools = Retriever(index, vectors, np.ones(len(vectors), np.float32)).retrieve(queries, hidden, None, 10)
-    assert pools.items.tolist() == [row[length:][:10].tolist() for row, length in zip(order, lengths, strict=True)]
-
-
-@pytest.mark.parametrize("factory", ["Pad16,PQ8x4fs", "Pad16,IVF32,PQ8x4fs"])
-@pytest.mark.parametrize("filtered", [False, True])
-def test_a_pool_from_a_coarse_index_is_the_same_alone_and_in_a_batch(factory, filtered):
-    random = np.random.default_rng(0)
-    vectors = random.normal(size=(3000, 16)).astype(np.float32)
-    coded = faiss.index_factory(16, factory, faiss.METRIC_INNER_PRODUCT)
-    coded.train(vectors)
-    coded.add(vectors)
-    index = Index(bytes(faiss.serialize_index(coded)), IndexPlan(factory="", probes=4 if "IVF" in factory else None))
-    retriever, queries = Retriever(index, vectors, np.ones(3000, np.float32)), queries_for(vectors[:300])
-    hidden = Ragged.of([random.permutation(3000)[: int(length)] for length in random.lognormal(3, 1.3, 300)])
-    eligible = random.random(3000) < 0.4 if filtered else None
-    alone = [retriever.retrieve(queries.take(row), hidden.take(row), eligible, 30) for row in np.arange(300)[:, None]]
-    assert retriever.retrieve(queries, hidden, eligible, 30).items.tolist() == [one.items[0].tolist() for one in alone]

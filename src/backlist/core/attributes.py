@@ -16,7 +16,7 @@ _AROUND_A_NUMBER = re.compile(r"^[$€£¥₹]|(?<=\d)\D+$")
 
 
 def as_number(value: str) -> float:
-    """A currency sign before it or a unit after it is ignored. NaN for anything else."""
+    """Parses a number, ignoring a currency sign before it or a unit after it. Anything else gives NaN."""
     try:
         return float(_AROUND_A_NUMBER.sub("", value))
     except ValueError:
@@ -24,14 +24,16 @@ def as_number(value: str) -> float:
 
 
 class AttributeCoder:
+    """Gives each value of each attribute a one-hot column. Numbers are cut into bands."""
+
     def __init__(self, spec: dict[str, dict[str, Any]]) -> None:
-        """For each attribute, its `first` column and either its `values` or the `cuts` between its bands."""
+        """`spec` has each attribute's `first` column, and either its `values` or the `cuts` between its bands."""
         self.spec = spec
         self.width = sum(len(own["values"]) if "values" in own else len(own["cuts"]) + 1 for own in spec.values())
 
     @classmethod
     def fit(cls, counts: Mapping[str, Mapping[str, int]]) -> Self:
-        """From how many users have each value of each attribute."""
+        """Chooses the columns, from how many users have each value of each attribute."""
         coder = cls({})
         for name, values in counts.items():
             numbers = np.repeat(list(map(as_number, values)), list(values.values()))
@@ -47,7 +49,7 @@ class AttributeCoder:
         return coder
 
     def column(self, name: str, value: str) -> int | None:
-        """None for an attribute or a value that training did not have."""
+        """Returns a value's column, or None for an attribute or a value that training did not have."""
         own = self.spec.get(_key(name), {})
         if "cuts" in own and math.isfinite(number := as_number(value)):
             return int(own["first"] + bisect_right(own["cuts"], number))

@@ -11,22 +11,22 @@ REPEAT_LEVELS = 4
 
 
 class Graphs(NamedTuple):
-    """A node for each distinct item of a session, latest first; an edge for each consecutive pair of clicks."""
+    """Holds session graphs: a node for each distinct item, latest first, and an edge for each two clicks in a row."""
 
-    items: Ints
-    offsets: Ints  # Where each session's nodes begin.
-    sessions: Ints  # Each node's session.
-    last: Ints  # Each session's node of the last click.
-    lengths: Ints  # Each session's clicks, less one.
-    roles: Ints  # Each node's clicks since its latest one, times REPEAT_LEVELS, plus its repeats.
-    sources: Ints
-    targets: Ints
-    in_weights: Floats  # 1 / the target's in-degree.
-    out_weights: Floats  # 1 / the source's out-degree.
+    items: Ints  # [nodes]
+    offsets: Ints  # [sessions + 1], where each session's nodes begin.
+    sessions: Ints  # [nodes], each one's session.
+    last: Ints  # [sessions], the node of the last click.
+    lengths: Ints  # [sessions], the clicks less one.
+    roles: Ints  # [nodes], the clicks since the node's latest one, times REPEAT_LEVELS, plus its repeats.
+    sources: Ints  # [edges]
+    targets: Ints  # [edges]
+    in_weights: Floats  # [edges], 1 / the target's in-degree.
+    out_weights: Floats  # [edges], 1 / the source's out-degree.
 
 
 def build_graphs(clicks: Ints, starts: Ints, stops: Ints, max_clicks: int) -> Graphs:
-    """Graphs of the last `max_clicks` clicks of each `clicks[start:stop]`. None may be empty."""
+    """Builds the graph of the last `max_clicks` clicks of each `clicks[start:stop]`. None may be empty."""
     return Graphs(*_build(clicks, starts, stops, max_clicks))
 
 

@@ -16,18 +16,19 @@ PRIOR_ITEMS = 0.3
 
 
 def min_max_scaled(values: Array) -> Floats:
-    """From 0 to 1. Equal values all give 0."""
+    """Scales values to run from 0 to 1. Equal values all give 0."""
     extent = np.ptp(values)
     scaled: Floats = ((values - values.min()) / (extent or 1)).astype(np.float32)
     return scaled
 
 
 def min_max_novelty(clicks: Array) -> Floats:
+    """Returns each item's novelty by the published rule: one minus its min-max scaled clicks."""
     return np.maximum(1 - min_max_scaled(clicks), np.float32(NOVELTY_FLOOR))
 
 
 def long_tail_novelty(clicks: Array, tail: Mask) -> Floats:
-    """1 for the rarest item. It falls gently along the tail, and steeply where the tail meets the head.
+    """Returns a novelty that is 1 for the rarest item, falls gently along the tail, and steeply at its edge.
 
     Beside `min / clicks`, it gains about a fifth more tail share for the same hits: none are spent on swapping
     one rare item for a rarer one.
@@ -39,24 +40,24 @@ def long_tail_novelty(clicks: Array, tail: Mask) -> Floats:
 
 
 def rarity(reach: Array, population: int) -> Floats:
-    """PNW's theta: ln(users / the item's users)."""
+    """Returns each item's inverse user frequency, ln(users / the item's users), which is PNW's theta."""
     theta: Floats = np.log(population / np.maximum(reach, 1)).astype(np.float32)
     return theta
 
 
 def rarity_scale(rarities: Floats, power: float) -> Floats:
-    """PNW's t: 1 for the rarest items, 0 for the most popular."""
+    """Returns PNW's t: 1 for the rarest items, and 0 for the most popular."""
     scale: Floats = 1 - min_max_scaled(-rarities)
     return scale ** np.float32(power)
 
 
 def rarity_match(rarities: Any, mean: Any, spread: Any, width: float, exp: Callable[[Any], Any] = np.exp) -> Any:
-    """PNW's M: 1 where an item is as rare as the subject's usual choice. With torch's `exp` it takes tensors."""
+    """Returns PNW's M, a Gaussian kernel around the subject's usual rarity. With torch's `exp` it takes tensors."""
     return exp((rarities - mean) ** 2 * (-0.5 / (width * spread) ** 2))
 
 
 def tail_mask(clicks: Array) -> Mask:
-    """All but the most popular fifth of the items."""
+    """Flags all but the most popular fifth of the items."""
     tail = np.ones(len(clicks), bool)
     tail[np.argsort(-clicks, kind="stable")[: int(HEAD_SHARE * len(clicks))]] = False
     return tail
@@ -66,7 +67,7 @@ def tail_mask(clicks: Array) -> Mask:
 def profiles(
     items: Ints, offsets: Ints, rarities: Floats, prior_mean: float, prior_spread: float, prior_items: float
 ) -> Floats:
-    """Each history's mean and spread of rarity, shrunk toward the population's."""
+    """Returns each history's mean and spread of rarity as [histories, 2], shrunk toward the population's."""
     result = np.empty((len(offsets) - 1, 2), np.float32)
     for row in range(len(result)):
         history = items[offsets[row] : offsets[row + 1]]

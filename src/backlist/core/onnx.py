@@ -25,5 +25,6 @@ class OnnxSession:
         self._outputs = [node.name for node in self._session.get_outputs()]
 
     def __call__(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Runs the network. Inputs that it has no use for are ignored."""
         outputs = self._session.run(self._outputs, {name: inputs[name] for name in self._inputs})
         return dict(zip(self._outputs, outputs, strict=True))

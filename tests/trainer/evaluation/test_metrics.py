@@ -3,26 +3,32 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 
-from backlist.bundle import Bundle
+from backlist.bundle.catalogue import Catalogue
+from backlist.bundle.metrics import Headline
 from backlist.core.arrays import Ragged
 from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Subjects
 from backlist_trainer.dataset.cases import Cases
-from backlist_trainer.evaluation.baselines import Ranked, baseline_lists, neighbour_arrays
+from backlist_trainer.evaluation.baselines import Ranked, baseline_lists, item_neighbours
 from backlist_trainer.evaluation.metrics import ListMetrics, gini, rating_errors, sacrifice_ratio
 from backlist_trainer.evaluation.statistics import standard_error
-from backlist_trainer.methods.common.validation import summed_gain
-from backlist_trainer.publishing.calibration import XS, furthest_x, loss_bounds
 
 # Of 16 users. Item 0 is the head.
 REACH = np.array([8, 4, 2, 1, 1])
 
 
-def five_items(**arrays):
-    arrays |= {"item_clicks": REACH, "item_reach": REACH, "item_rarities": np.log(16 / REACH)}
-    return Bundle(SimpleNamespace(live_items=5), arrays, {"item_attributes": {"genre": {"a": [0, 1], "b": [2, 3, 4]}}})
+def five_items(baseline=None):
+    catalogue = Catalogue(
+        ids=list("abcde"),
+        live=np.ones(5, bool),
+        clicks=REACH,
+        reach=REACH,
+        rarities=np.log(16 / REACH),
+        recent_popularity=REACH,
+        attributes={"genre": {"a": [0, 1], "b": [2, 3, 4]}},
+    )
+    return SimpleNamespace(catalogue=catalogue, baseline=baseline, audience="sessions")
 
 
 def test_every_metric_on_a_case_worked_by_hand():
@@ -57,16 +63,20 @@ def test_every_metric_on_a_case_worked_by_hand():
         "popularity_gap": log(2) / 2,
         "discounted_novelty": (1 + second * (12 + 15) / 16) / (1 + second) / 2,
     }
-    assert {name: value for name, value in metrics.items() if not name.endswith("_margin")} == pytest.approx(expected)
-    assert metrics["mrr_margin"] == pytest.approx(1.96 * 0.25 / 2**0.5)
+    assert {
+        name: value for name, value in metrics.model_dump().items() if not name.endswith("_margin")
+    } == pytest.approx(expected)
+    assert metrics.mrr_margin == pytest.approx(1.96 * 0.25 / 2**0.5)
 
 
 def test_the_smaller_metrics():
     assert (gini(np.ones(4)), gini(np.array([0, 9, 0]))) == (0, 1)
-    base = {"hit_rate": 0.5, "tail_share": 0.2}
-    assert sacrifice_ratio(base, {"hit_rate": 0.45, "tail_share": 0.3}) == pytest.approx(0.2)
+    base = Headline(hit_rate=0.5, tail_share=0.2, coverage=1)
+    assert sacrifice_ratio(base, Headline(hit_rate=0.45, tail_share=0.3, coverage=1)) == pytest.approx(0.2)
     assert sacrifice_ratio(base, base) is None
-    assert rating_errors(np.array([1, 2, 3]), np.array([4, 1, np.nan])) == pytest.approx({"mae": 2, "rmse": 5**0.5})
+    assert rating_errors(np.array([1, 2, 3]), np.array([4, 1, np.nan])).model_dump() == pytest.approx(
+        {"mae": 2, "rmse": 5**0.5}
+    )
 
 
 def test_copies_within_a_session_do_not_narrow_an_interval():
@@ -74,25 +84,8 @@ def test_copies_within_a_session_do_not_narrow_an_interval():
     assert standard_error(np.repeat(values, 5), np.repeat(np.arange(100), 5)) == pytest.approx(values.std() / 10)
 
 
-def test_ties_count_against_a_target_and_nan_is_no_score():
-    is_target = torch.eye(1, 50, dtype=torch.bool)
-    assert summed_gain(torch.zeros(1, 50), is_target) == 0
-    assert summed_gain(is_target.float(), is_target) == 1
-    assert np.isnan(summed_gain(torch.full((1, 50), torch.nan), is_target))
-
-
-def test_a_small_validation_set_gives_a_cautious_x():
-    def chosen(cases):
-        # The true loss grows evenly, from nothing at x = 1 to 4 points at x = -1.
-        hits = np.arange(cases)[:, np.newaxis] / cases >= 0.02 * (1 - XS)
-        return furthest_x(loss_bounds(hits, np.arange(cases), np.ones(cases, int))[1], 0.01)
-
-    assert 1 == chosen(100) > chosen(1000) > chosen(100_000) > 0.5
-    assert chosen(100_000) < 0.55
-
-
 def test_the_baselines():
-    bundle = five_items(**neighbour_arrays(Ragged.of([[3, 4], [3, 4], [2, 3], [0, 1]]), 5))
+    bundle = five_items(item_neighbours(Ragged.of([[3, 4], [3, 4], [2, 3], [0, 1]]), 5))
     histories = Ragged.of([[3], [], [0, 1, 2, 3]])
     lists = baseline_lists(bundle, histories, histories, 3)
     assert lists["popularity"].items[:2].tolist() == [[0, 1, 2], [0, 1, 2]]

@@ -1,11 +1,11 @@
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import backlist
+from backlist.bundle.metrics import Estimate
 from backlist.store import Store
 from backlist_trainer.training import run as training
 from support import QUICK, command
@@ -141,7 +141,8 @@ def test_a_clean_log_replaces_a_repeated_one(events, tmp_path, method):
 def test_a_model_that_is_worse_on_the_latest_events_is_refused(events, items, live):
     """Its own score is made to look as good as the stable version's, which is all that the manifests could compare."""
     stable = live.load("pnw")
-    stable.amend(metrics={**stable.manifest.metrics, "lead_over_popularity": {"mean": 0, "error": 0.01}})
+    lead = {"lead_over_popularity": Estimate(mean=0, error=0.01)}
+    stable.amend(metrics=stable.manifest.measured.model_copy(update=lead))
     live.promote("pnw", live.save("pnw", stable))
     release = train(events, live.location, items=items, settings={"dimensions": 4, "catch_up": True})
     assert "events that came after the stable version" in "; ".join(release.objections)
@@ -150,7 +151,8 @@ def test_a_model_that_is_worse_on_the_latest_events_is_refused(events, items, li
 def test_the_refitted_model_is_judged_too(events, items, live, monkeypatch):
     def fit_that_ends_badly(*arguments, fit=training.fit):
         fitted = fit(*arguments)
-        return replace(fitted, final=replace(fitted.final, item_vectors=fitted.final.item_vectors[::-1]))
+        fitted.final.parts.items.vectors = fitted.final.parts.items.vectors[::-1]
+        return fitted
 
     monkeypatch.setattr(training, "fit", fit_that_ends_badly)
     release = train(events, live.location, items=items, settings={"catch_up": True})

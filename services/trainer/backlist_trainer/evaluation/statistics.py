@@ -8,7 +8,7 @@ Z_95 = 1.96
 
 
 def standard_errors(sums: Array, sizes: Ints, all_sizes: Ints) -> Array:
-    """Of each column's mean. `sums` and `sizes` may leave out the groups whose sums are all 0."""
+    """Returns the cluster-robust error of each column's mean. `sums` and `sizes` may leave out groups of zeros."""
     total = all_sizes.sum()
     means = sums.sum(0) / total
     squares = np.square(sums, dtype=np.float64).sum(0) - 2 * means * (sizes @ sums) + means**2 * (all_sizes @ all_sizes)
@@ -17,5 +17,6 @@ def standard_errors(sums: Array, sizes: Ints, all_sizes: Ints) -> Array:
 
 
 def standard_error(values: Array, groups: Ints) -> float:
+    """Returns the cluster-robust standard error of the values' mean."""
     sizes = np.bincount(groups)
     return float(standard_errors(np.bincount(groups, values)[:, np.newaxis], sizes, sizes)[0])

@@ -82,7 +82,7 @@ def _lost_abilities(new: Bundle, stable: Bundle) -> Iterator[str]:
 
 
 def _overlap(log: EventLog, stable: Bundle) -> float:
-    """The share of the stable version's events that this log should still hold, since a window of days moves on."""
+    """Returns the share of the stable version's events that this log should still hold, as its window moves on."""
     end = stable.manifest.latest_event_time
     if end is None or log.times is None:
         return _COLLAPSE / _KNOWN_SHARE
@@ -195,7 +195,7 @@ def _replayed(new: Bundle, validated: Bundle, stable: Bundle, replay: Replay) ->
 
 
 def _falls_short(hits: Array, others: Array, share: float, groups: Ints) -> bool:
-    """Whether, on the same events, `hits` are under this share of `others` beyond chance."""
+    """Says whether, on the same events, `hits` are under this share of `others` beyond chance."""
     if len(np.unique(groups)) < 20:  # Too few subjects for a standard error to mean anything.
         return False
     gaps = hits - share * others

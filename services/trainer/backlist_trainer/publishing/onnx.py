@@ -9,6 +9,7 @@ from backlist_trainer.fitting.method import ExportableNetwork
 
 
 def export_onnx(network: ExportableNetwork) -> bytes:
+    """Returns the serialized graph, with no trace of this machine's paths."""
     arguments = tuple(network.inputs.values())
     shapes = torch.export.ShapesCollection()
     for tensor in arguments:

@@ -1,0 +1,42 @@
+import os
+import re
+import subprocess
+
+import pandas as pd
+
+import backlist
+from support import program
+
+
+def test_the_report_works_offline_and_keeps_names_as_text(shop, tmp_path):
+    items = pd.read_csv(shop / "items.csv")
+    items["name"] = "<img src=x onerror=alert(1)></svg>{{7*7}} $x$ " + items["name"]
+    page = tmp_path / "report.html"
+    backlist.train(
+        shop / "train.csv", method="mc-timesvd", items=items, store=tmp_path, report=page, settings={"catch_up": False}
+    )
+    assert not re.search(r'<(script|link|img|iframe)|href="(?!#)|url\((?!#)', page.read_text())
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]
+    flags += [
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        f"--user-data-dir={tmp_path / 'profile'}",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]
+    shown = subprocess.run(
+        [program("chromium", "your system's packages"), *flags, "--dump-dom", page.as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    ).stdout
+    assert shown.count("<svg") == 4
+    assert "<img" not in shown
+    assert "&lt;img src=x onerror=alert(1)&gt;&lt;/svg&gt;{{7*7}} $x$ " in shown
+    assert all(text in shown for text in ("latest events held out", "Item-kNN", "Tail items", "Long histories", "RMSE"))
