@@ -9,10 +9,11 @@ from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Embeddings, Queries, Source, Subjects
 from backlist_ranker.candidates.filters import ItemFilter
 from backlist_ranker.candidates.index import load_index
-from backlist_ranker.candidates.retrieval import Retriever
+from backlist_ranker.candidates.retrieval import Candidates, Retriever
 from backlist_ranker.scoring.novelty import NoveltyScorer
 from backlist_ranker.scoring.relevance import RelevanceScorer, ScoredCandidates
 from backlist_ranker.scoring.similarity import Similarity
+from backlist_ranker.scoring.terms import Evidence, Terms
 from backlist_ranker.selection.dial import Lists, select
 from backlist_ranker.selection.options import Options
 
@@ -25,9 +26,11 @@ class Ranker:
     def __init__(self, bundle: Bundle, gpu: int | None = None) -> None:
         self.bundle = bundle
         self.filter = ItemFilter(bundle.catalogue)
-        self.retriever = Retriever(load_index(bundle, gpu), bundle.items.vectors, bundle.catalogue.recent_popularity)
+        self.retriever = Retriever(
+            load_index(bundle, gpu), bundle.items.vectors, bundle.catalogue.recent_popularity, bundle.biases
+        )
         self.relevance, self.novelty = RelevanceScorer(bundle), NoveltyScorer(bundle)
-        self._similarity = Similarity(bundle)
+        self._terms, self._similarity = Terms(bundle), Similarity(bundle)
 
     def rank(self, queries: Queries, options: Options, eligible: Mask | None = None) -> Lists:
         """Returns each query's list."""
@@ -44,7 +47,7 @@ class Ranker:
         embeddings, hidden = queries.embeddings, queries.hidden(exclude_seen)
         if embeddings.sources.max() != _FALLBACK:
             candidates = self.retriever.nearest(embeddings, hidden, eligible, self.relevance.depth(size))
-            return self.relevance.score(embeddings, candidates, size)
+            return self._scored(queries, candidates, hidden, eligible, size, proposals=size)
         pool = self._fallback(hidden, eligible, size)
         if len(known := np.flatnonzero(embeddings.sources != _FALLBACK)):
             pool.replace(known, self.pool(queries.take(known), size, exclude_seen, eligible))
@@ -53,7 +56,7 @@ class Ranker:
     def pool_among(self, queries: Queries, items: Ints) -> ScoredCandidates:
         """Orders given items, [queries, items], by relevance."""
         candidates = self.retriever.among(queries.embeddings, items)
-        return self.relevance.score(queries.embeddings, candidates, items.shape[1])
+        return self._scored(queries, candidates, Ragged.empty(len(items)), None, items.shape[1], proposals=0)
 
     def similar(self, items: Ints, options: Options, eligible: Mask | None = None) -> Lists:
         """Returns each item's neighbours, and the fallback for UNKNOWN."""
@@ -77,6 +80,15 @@ class Ranker:
         )
         seen, last = bundle.histories.seen(subjects)
         return Queries(embeddings, seen, last, bundle.histories.disliked(subjects), profiles)
+
+    def _scored(
+        self, queries: Queries, candidates: Candidates, hidden: Ragged, eligible: Mask | None, size: int, proposals: int
+    ) -> ScoredCandidates:
+        terms = None
+        if self._terms.any:
+            evidence = Evidence(queries.interests, hidden, self.bundle.catalogue.live if eligible is None else eligible)
+            candidates, terms = self._terms.apply(evidence, candidates, proposals)
+        return self.relevance.score(queries.embeddings, candidates, size, terms)
 
     def _fallback(self, hidden: Ragged, eligible: Mask | None, size: int) -> ScoredCandidates:
         return self.relevance.by_popularity(self.retriever.popular(hidden, eligible, size), size)

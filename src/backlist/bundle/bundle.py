@@ -12,7 +12,8 @@ from backlist.bundle.part import Part, Sizes
 from backlist.bundle.parts import ItemNeighbours, ItemVectors, SearchIndex, UserVectors
 from backlist.bundle.ratings import RatingModel
 from backlist.bundle.rescorers import Rescorer
-from backlist.core.arrays import Ints
+from backlist.bundle.terms import ContentTerm, NeighbourTerm, PopularityTerm
+from backlist.core.arrays import Floats, Ints
 from backlist.core.choices import Audience
 from backlist.core.histories import Histories
 
@@ -46,6 +47,9 @@ class Bundle(ModelParts):
     manifest: Manifest
     catalogue: Catalogue
     users: Users = field(default_factory=Users.none)
+    neighbour_term: NeighbourTerm | None = None
+    content_term: ContentTerm | None = None
+    popularity_term: PopularityTerm | None = None
     index: SearchIndex | None = None  # None only while the trainer builds it.
     baseline: ItemNeighbours | None = None  # None in a server.
     model: str = ""
@@ -66,6 +70,11 @@ class Bundle(ModelParts):
         """The length of a query's state."""
         states = self.user_vectors.states if self.user_vectors else None
         return 0 if states is None else int(states.shape[1])
+
+    @property
+    def biases(self) -> Floats | None:
+        """What the popularity term adds to each item's logit, if there is such a term."""
+        return self.popularity_term.biases if self.popularity_term else None
 
     @cached_property
     def histories(self) -> Histories:

@@ -112,6 +112,11 @@ class Queries:
         seen, disliked = self.seen.take(rows), self.disliked.take(rows)
         return Queries(self.embeddings.take(rows), seen, self.last[rows], disliked, self.profiles[rows])
 
+    @property
+    def interests(self) -> Ragged:
+        """Each subject's seen items, without those that it did not like."""
+        return self.seen.where(~self.seen.found_in(self.disliked)) if len(self.disliked.values) else self.seen
+
     def hidden(self, exclude_seen: ExcludeSeen) -> Ragged:
         """Returns each subject's own items that its list may not hold."""
         return seen_to_hide(self.seen, self.last, exclude_seen).beside(self.disliked)

@@ -41,8 +41,12 @@ class Candidates:
 class Retriever:
     """Finds candidates among the indexed items. `hidden` has each query's own items that it may not be shown."""
 
-    def __init__(self, index: Index, item_vectors: Floats, recent_popularity: Floats) -> None:
-        self._index, self._item_vectors = index, item_vectors
+    def __init__(
+        self, index: Index, item_vectors: Floats, recent_popularity: Floats, biases: Floats | None = None
+    ) -> None:
+        """With `biases`, the index has them as its last dimension, and an item's adds to its inner products."""
+        self._index, self._item_vectors, self._biased = index, item_vectors, biases is not None
+        self._biases = np.zeros(len(item_vectors), np.float32) if biases is None else biases
         self._indexed = np.zeros(len(item_vectors), bool)
         self._indexed[index.rows] = True
         self._by_popularity = index.rows[np.argsort(-np.log(recent_popularity[index.rows]), kind="stable")][np.newaxis]
@@ -65,7 +69,11 @@ class Retriever:
             # What a filter leaves is further down, where scores lie closer than the index can tell: all of it stays.
             most = wanted if eligible is None else depth
             candidates, found = self._permitted(
-                queries, self._index.search(queries.vectors, depth), hidden, eligible, most
+                queries,
+                self._index.search(with_ones(queries.vectors) if self._biased else queries.vectors, depth),
+                hidden,
+                eligible,
+                most,
             )
             if found.min() >= wanted:
                 return candidates
@@ -84,7 +92,7 @@ class Retriever:
         """Does as `nearest`, by a scan of every eligible item."""
         choices = self._index.rows if eligible is None else np.flatnonzero(eligible)
         skipped = hidden.beside(queries.boosted)
-        best = _scan(queries.vectors, self._item_vectors, choices, skipped.values, skipped.offsets, size)
+        best = _scan(queries.vectors, self._item_vectors, self._biases, choices, skipped.values, skipped.offsets, size)
         return self._permitted(queries, best, hidden, eligible, size)[0]
 
     def among(self, queries: Embeddings, items: Ints) -> Candidates:
@@ -105,6 +113,13 @@ class Retriever:
             proposed, boosted.values, boosted.offsets, queries.boosts, hidden.values, hidden.offsets, allowed, most
         )
         return Candidates(Ragged(items, offsets), boosts), found
+
+
+def with_ones(vectors: Floats) -> Floats:
+    """Returns queries for an index whose last dimension is the items' biases."""
+    longer = np.ones((len(vectors), vectors.shape[1] + 1), np.float32)
+    longer[:, :-1] = vectors
+    return longer
 
 
 @lru_cache(4096)
@@ -156,7 +171,9 @@ def _permitted(
 
 
 @kernel
-def _scan(vectors: Floats, item_vectors: Floats, choices: Ints, skip: Ints, skip_offsets: Ints, size: int) -> Ints:
+def _scan(
+    vectors: Floats, item_vectors: Floats, biases: Floats, choices: Ints, skip: Ints, skip_offsets: Ints, size: int
+) -> Ints:
     """Finds each query's `size` largest inner products among the choices that it does not skip, padded with -1."""
     best, products = np.full((len(vectors), size), -1, np.int64), np.empty(size, np.float32)
     skipped = np.zeros(len(item_vectors), np.bool_)
@@ -165,7 +182,7 @@ def _scan(vectors: Floats, item_vectors: Floats, choices: Ints, skip: Ints, skip
         kept = 0
         for item in choices:
             if not skipped[item]:
-                product = dot(vectors, row, item_vectors, item)
+                product = dot(vectors, row, item_vectors, item) + biases[item]
                 if kept < size or product >= products[0]:
                     kept = push(best[row], products, kept, item, product)
         _mark(skipped, skip, skip_offsets, row, False)

@@ -51,10 +51,25 @@ class RelevanceScorer:
         """Returns how many of the largest inner products it needs to see for a pool of this size."""
         return max(self._rescore_depth, 2 * size) if self._rescore else size
 
-    def score(self, queries: Embeddings, candidates: Candidates, size: int) -> ScoredCandidates:
-        """Returns each query's pool."""
+    def score(
+        self, queries: Embeddings, candidates: Candidates, size: int, terms: Floats | None = None
+    ) -> ScoredCandidates:
+        """Returns each query's pool. `terms` has what the other terms add to each candidate."""
+        if terms is not None:
+            return ScoredCandidates.best(candidates, self.method_logits(queries, candidates) + terms, size)
         pool = self.by_product(queries, candidates, self.depth(size))
         return pool.reordered(self._rescore(queries.state, pool.items, pool.logits), size) if self._rescore else pool
+
+    def method_logits(self, queries: Embeddings, candidates: Candidates) -> Floats:
+        """Returns the method's own logit of every candidate."""
+        logits, items = product_logits(queries, self._item_vectors, candidates), candidates.items
+        if not (self._rescore and len(logits)):
+            return logits
+        lengths = items.lengths
+        filled = np.arange(lengths.max()) < lengths[:, np.newaxis]
+        padded_items, padded = np.zeros(filled.shape, np.int64), np.zeros(filled.shape, np.float32)
+        padded_items[filled], padded[filled] = items.values, logits
+        return self._rescore(queries.state, padded_items, padded)[filled]
 
     def by_product(self, queries: Embeddings, candidates: Candidates, size: int) -> ScoredCandidates:
         """Returns each query's best candidates before any rescoring."""

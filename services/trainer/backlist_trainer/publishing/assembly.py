@@ -12,20 +12,28 @@ from backlist.bundle.embedders import RatingFoldIn, SessionNetwork
 from backlist.bundle.manifest import IndexPlan, Manifest, Ranking
 from backlist.bundle.parts import UserVectors
 from backlist.bundle.rescorers import NetworkRescorer
+from backlist.bundle.terms import NeighbourTerm
+from backlist.core.arrays import Ragged
 from backlist.core.queries import Source, Subjects
 from backlist.errors import DivergenceError
 from backlist_encoder.embedders.ratings import RatingsEmbedder
 from backlist_encoder.encoder import Encoder
+from backlist_ranker.candidates.retrieval import Retriever
 from backlist_trainer.dataset.cases import Cases, Numbering, make_cases
 from backlist_trainer.dataset.events import Dataset, EventLog
 from backlist_trainer.fitting.method import Method, ModelArtifacts
 from backlist_trainer.fitting.settings import Settings
 from backlist_trainer.publishing.catalogue import Contents, Unfitted, build_contents, live_items
-from backlist_trainer.publishing.index import build_index
+from backlist_trainer.publishing.index import ExactIndex, build_index
 from backlist_trainer.publishing.onnx import export_onnx
+from backlist_trainer.terms.content import fit_content
+from backlist_trainer.terms.neighbours import fit_neighbours
+from backlist_trainer.terms.weights import Weights, choose_weights
 
 _RECALL_QUERIES = 2000
 _USERS_PER_PASS = 4096
+# Choosing the terms' weights scores each case against every item, so a large catalogue gets fewer cases.
+_TUNING_SCORES, _TUNING_CASES = 10**9, (2000, 12_000)
 
 
 @dataclass(frozen=True)
@@ -38,8 +46,13 @@ class Assembler:
     held_out: EventLog
     unfitted: Unfitted
 
-    def assemble(self, artifacts: ModelArtifacts, fitted_on: EventLog, index_like: str = "") -> tuple[Bundle, Cases]:
-        """Returns the bundle, not yet calibrated, and the held-out cases in its numbering."""
+    def assemble(
+        self, artifacts: ModelArtifacts, fitted_on: EventLog, like: Bundle | None = None
+    ) -> tuple[Bundle, Cases]:
+        """Returns the bundle, not yet calibrated, and the held-out cases in its numbering.
+
+        The final bundle takes its terms' weights and its kind of index from `like`, the validated one.
+        """
         if not np.isfinite(artifacts.parts.items.vectors).all():
             raise DivergenceError("training diverged in its last epoch. Try a lower learning_rate")
         live = live_items(fitted_on, self.dataset.items, self.settings)
@@ -56,7 +69,10 @@ class Assembler:
         if isinstance(bundle.embedder, RatingFoldIn) and not bundle.user_vectors:
             bundle.user_vectors = _folded_in_users(bundle, bundle.embedder)
         cases = Numbering.of(self.held_out, bundle).cases(make_cases(self.held_out, self.method.audience))
-        self._add_index(bundle, cases, index_like)
+        bundle.check(with_index=False)  # Before any kernel reads a method's arrays.
+        if self.settings.variant == "default":
+            self._add_terms(bundle, contents.histories, cases, like)
+        self._add_index(bundle, cases, like.manifest.index.factory if like else "")
         return bundle, cases
 
     def _manifest(self, contents: Contents) -> Manifest:
@@ -81,15 +97,33 @@ class Assembler:
             index=IndexPlan(factory="Flat"),
         )
 
+    def _add_terms(self, bundle: Bundle, histories: Ragged, cases: Cases, like: Bundle | None) -> None:
+        catalogue, neighbours = bundle.catalogue, None
+        if like is None or like.neighbour_term:
+            items, strengths = fit_neighbours(histories, len(catalogue))
+            neighbours = NeighbourTerm(weight=0, offset=1, decay=1, items=items, strengths=strengths)
+        content = fit_content(catalogue) if like is None or like.content_term else None
+        if like:
+            weights = Weights.of(like)
+        else:
+            assert neighbours is not None
+            vectors, live = bundle.items.vectors, np.flatnonzero(catalogue.live)
+            index = ExactIndex(vectors if catalogue.live.all() else vectors[live], live)
+            sample = cases.without_dislikes(self.unfitted.dislikes_below).sample(
+                int(np.clip(_TUNING_SCORES // len(live), *_TUNING_CASES))
+            )
+            retriever = Retriever(index, vectors, catalogue.recent_popularity)
+            weights = choose_weights(bundle, retriever, sample, neighbours, content)
+        weights.apply(bundle, neighbours, content)
+
     def _add_index(self, bundle: Bundle, cases: Cases, like: str) -> None:
-        bundle.check(with_index=False)  # Before any kernel reads a method's arrays.
         sample = np.random.default_rng(0).permutation(len(cases))[:_RECALL_QUERIES]
         queries = Encoder(bundle).encode(cases.subjects.take(sample))
         known = np.flatnonzero(queries.embeddings.sources != Source.FALLBACK)
         queries = queries.take(known) if len(known) else queries
         hidden, live = queries.hidden(self.settings.exclude_seen), np.flatnonzero(bundle.catalogue.live)
         bundle.index, plan = build_index(
-            bundle.items.vectors, live, queries.embeddings, hidden, self.settings.index_recall, like
+            bundle.items.vectors, live, queries.embeddings, hidden, self.settings.index_recall, like, bundle.biases
         )
         bundle.amend(index=plan)
 

@@ -42,6 +42,7 @@ class Contents:
     catalogue: Catalogue
     users: Users
     baseline: ItemNeighbours
+    histories: Ragged  # The distinct items of each user, or of each session.
     item_numbers: Ints  # [items], each one's number in the log.
     user_numbers: Ints  # [users], likewise.
     population_mean: float  # Of the rarity of the items in all histories.
@@ -101,7 +102,7 @@ def build_contents(dataset: Dataset, log: EventLog, unfitted: Unfitted, live: Ma
     if method.audience == "users":
         users, user_numbers = _users(log, histories, unfitted, rows, method.models_ratings)
     profile = float(catalogue.rarities[distinct.values].mean()), _usual_spread(distinct, catalogue.rarities)
-    return Contents(catalogue, users, item_neighbours(distinct, len(items)), items, user_numbers, *profile)
+    return Contents(catalogue, users, item_neighbours(distinct, len(items)), distinct, items, user_numbers, *profile)
 
 
 def _users(log: EventLog, histories: Ragged, unfitted: Unfitted, rows: Ints, with_ratings: bool) -> tuple[Users, Ints]:

@@ -12,8 +12,8 @@ from backlist.bundle.manifest import IndexPlan
 from backlist.bundle.parts import SearchIndex
 from backlist.core.arrays import Floats, Ints, Ragged
 from backlist.core.queries import Embeddings
-from backlist_ranker.candidates.index import Index
-from backlist_ranker.candidates.retrieval import Retriever
+from backlist_ranker.candidates.index import Index, with_biases
+from backlist_ranker.candidates.retrieval import Retriever, with_ones
 from backlist_ranker.scoring.relevance import ScoredCandidates, product_logits
 
 RECALL_DEPTH = 30
@@ -30,7 +30,7 @@ _PROBES = (16, 32, 64, 128, 256, 512)
 _CODE_COST, _NUMBER_COST, _TABLE_COST, _CANDIDATE_COST = 0.012, 0.2, 10_000, 150
 
 
-class _EveryVector(Index):
+class ExactIndex(Index):
     """Searches exactly by one matrix product, which for many queries is far faster than a scan for each."""
 
     def __init__(self, indexed: Floats, rows: Ints) -> None:
@@ -42,29 +42,37 @@ class _EveryVector(Index):
 
 
 def build_index(
-    vectors: Floats, rows: Ints, queries: Embeddings, hidden: Ragged, recall: float, first: str = ""
+    vectors: Floats,
+    rows: Ints,
+    queries: Embeddings,
+    hidden: Ragged,
+    recall: float,
+    first: str = "",
+    biases: Floats | None = None,
 ) -> tuple[SearchIndex, IndexPlan]:
     """Indexes the vectors of these rows. The recall is that of the ranker's own pools, for these queries.
 
     The factory `first` is tried before any cheaper one, which saves building those again for a similar model.
     """
-    live, indexed = len(rows), vectors if len(rows) == len(vectors) else vectors[rows]
+    held = with_biases(vectors, biases)
+    live, indexed = len(rows), held if len(rows) == len(held) else held[rows]
+    asked = queries.vectors if biases is None else with_ones(queries.vectors)
 
     def pools(index: Index) -> ScoredCandidates:
-        retriever = Retriever(index, vectors, np.ones(len(vectors), np.float32))
+        retriever = Retriever(index, vectors, np.ones(len(vectors), np.float32), biases)
         candidates = retriever.nearest(queries, hidden, None, RECALL_DEPTH)
-        return ScoredCandidates.best(candidates, product_logits(queries, vectors, candidates), RECALL_DEPTH)
+        logits = product_logits(queries, vectors, candidates)
+        logits += 0 if biases is None else biases[candidates.items.values]
+        return ScoredCandidates.best(candidates, logits, RECALL_DEPTH)
 
-    exact = pools(_EveryVector(indexed, rows))
+    exact = pools(ExactIndex(indexed, rows))
     # Where lengths differ, the few long vectors fill most pools. Codes learned from a plain sample would clip them.
     random, size = np.random.default_rng(0), min(live, _SAMPLE // 2)
-    sample = vectors[
-        np.concatenate([random.choice(rows, size, replace=False), random.choice(exact.items.ravel(), size)])
-    ]
+    sample = held[np.concatenate([random.choice(rows, size, replace=False), random.choice(exact.items.ravel(), size)])]
     built: dict[str, tuple[SearchIndex, Index]] = {}
     for _, plan in sorted(_plans(indexed), key=lambda pair: (pair[1].factory != first, pair[0])):
         if plan.factory not in built:
-            stored = SearchIndex(rows=rows, serialized=_serialized(plan.factory, indexed, sample, queries.vectors))
+            stored = SearchIndex(rows=rows, serialized=_serialized(plan.factory, indexed, sample, asked))
             built[plan.factory] = stored, Index(stored, plan)
         stored, index = built[plan.factory]
         index.set_effort(plan)

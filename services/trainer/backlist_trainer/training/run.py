@@ -105,7 +105,7 @@ class Run:
         final, measured = bundle, bundle.manifest
         if self.settings.catch_up:
             progress("Building the index", None, "")
-            final, _ = assembler.assemble(fitted.final, log, measured.index.factory)
+            final, _ = assembler.assemble(fitted.final, log, bundle)
             ranking = final.manifest.ranking.model_copy(update={"temperature": measured.ranking.temperature})
             final.amend(mode_xs=mode_xs, calibration=measured.calibration, ranking=ranking)
         metrics = TrainingMetrics(

@@ -1,0 +1,169 @@
+"""The terms that every method's logits can gain: from neighbours, from content and from popularity."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from backlist.bundle import Bundle
+from backlist.bundle.terms import ContentTerm, NeighbourTerm
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, group_order, kernel, offsets_of
+from backlist_ranker.candidates.retrieval import Candidates
+from backlist_ranker.candidates.spreading import SparseRows, spread
+
+# Each term proposes this many candidates of its own for each place in the pool.
+_PROPOSALS = 2
+# Only a history's latest items count, and only while they weigh this much, which bounds a request's work.
+_LATEST_ITEMS, _LATEST_CONTENT, _LEAST_WEIGHT = 500, 50, 0.01
+# Content proposes through the tokens that at most this many items have. The commoner ones only add to scores.
+_RARE_TOKEN_ITEMS = 150
+
+
+@dataclass(slots=True)
+class Evidence:
+    """Holds what the terms score each query by, and what they may propose for it."""
+
+    interests: Ragged  # The subject's items, oldest first, without those that it did not like.
+    hidden: Ragged
+    eligible: Mask  # [items]
+
+
+class Neighbours:
+    """Scores items by the neighbour table's rows of a subject's items."""
+
+    def __init__(self, part: NeighbourTerm) -> None:
+        self.part = part
+        self._table = SparseRows(part.items.values, part.items.offsets, part.strengths)
+
+    def propose(self, evidence: Evidence, candidates: Candidates, extra: int) -> tuple[Candidates, Floats]:
+        """Adds the best neighbours to the candidates, and returns every candidate's neighbour score."""
+        interests = evidence.interests
+        sources = SparseRows(*_decayed(interests.values, interests.offsets, self.part.decay, _LATEST_ITEMS))
+        return spread(sources, self._table, candidates, evidence.hidden, evidence.eligible, extra)
+
+    def logits(self, scores: Floats) -> Floats:
+        """Returns the term for these neighbour scores."""
+        logits: Floats = np.log1p(scores * np.float32(1 / self.part.offset)) * np.float32(self.part.weight)
+        return logits
+
+
+class Content:
+    """Scores items by the cosine of their tokens with those of a subject's items."""
+
+    def __init__(self, part: ContentTerm) -> None:
+        self.part = part
+        tokens = part.tokens
+        self._vectors = SparseRows(tokens.values, tokens.offsets, part.values)
+        counts = np.bincount(tokens.values, minlength=part.vocabulary_size)
+        rare = np.flatnonzero(counts[tokens.values] <= _RARE_TOKEN_ITEMS)
+        rare = rare[group_order(tokens.values[rare], len(counts))]
+        offsets = offsets_of(counts * (counts <= _RARE_TOKEN_ITEMS))
+        self._inverted_index = SparseRows(tokens.row_of_value[rare].astype(np.int32), offsets, part.values[rare])
+
+    def profiles(self, interests: Ragged) -> SparseRows:
+        """Returns the unit vector of tokens of each subject."""
+        history = _decayed(interests.values, interests.offsets, self.part.decay, _LATEST_CONTENT)
+        return SparseRows(*_summed(*history, *self._vectors, self.part.vocabulary_size))
+
+    def propose(self, profiles: SparseRows, evidence: Evidence, candidates: Candidates, extra: int) -> Candidates:
+        """Adds the items that share the most rare tokens with each profile."""
+        return spread(profiles, self._inverted_index, candidates, evidence.hidden, evidence.eligible, extra)[0]
+
+    def cosines(self, profiles: SparseRows, items: Ragged) -> Floats:
+        """Returns the cosine of each item with its row's profile."""
+        return _cosines(*profiles, *self._vectors, items.values, items.offsets, self.part.vocabulary_size)
+
+
+class Terms:
+    """Applies whichever terms a bundle has."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._neighbours = Neighbours(bundle.neighbour_term) if bundle.neighbour_term else None
+        self._content = Content(bundle.content_term) if bundle.content_term else None
+        self._biases = bundle.popularity_term.biases if bundle.popularity_term else None
+        self.any = bool(self._neighbours or self._content or bundle.popularity_term)
+
+    def apply(
+        self, evidence: Evidence, candidates: Candidates, pool: int, *, with_popularity: bool = True
+    ) -> tuple[Candidates, Floats]:
+        """Adds the terms' own proposals for a pool of this size, and returns each candidate's sum of the terms."""
+        extra = _PROPOSALS * pool
+        if self._content:
+            profiles = self._content.profiles(evidence.interests)
+            candidates = self._content.propose(profiles, evidence, candidates, extra)
+        if self._neighbours:
+            candidates, scores = self._neighbours.propose(evidence, candidates, extra)
+            logits = self._neighbours.logits(scores)
+        else:
+            logits = np.zeros(len(candidates.boosts), np.float32)
+        if self._content:
+            logits += self._content.cosines(profiles, candidates.items) * np.float32(self._content.part.weight)
+        if self._biases is not None and with_popularity:
+            logits += self._biases.take(candidates.items.values)
+        return candidates, logits
+
+
+@kernel
+def _decayed(items: Ints, offsets: Ints, decay: float, most: int) -> tuple[Ints, Ints, Floats]:
+    """Weighs each row's latest items: 1 for the last, and `decay` times as much for each one before."""
+    kept, weights = np.empty(len(items), np.int64), np.empty(len(items), np.float32)
+    kept_offsets, end = np.zeros(len(offsets), np.int64), 0
+    for row in range(len(offsets) - 1):
+        weight = 1.0
+        for position in range(offsets[row + 1] - 1, max(offsets[row], offsets[row + 1] - most) - 1, -1):
+            if weight < _LEAST_WEIGHT:
+                break
+            kept[end], weights[end] = items[position], weight
+            weight, end = weight * decay, end + 1
+        kept_offsets[row + 1] = end
+    return kept[:end], kept_offsets, weights[:end]
+
+
+@kernel
+def _summed(
+    items: Ints, offsets: Ints, weights: Floats, tokens: Array, token_offsets: Ints, values: Floats, size: int
+) -> tuple[Ints, Ints, Floats]:
+    """Sums the weighted token vectors of each row's items, and scales each sum to unit length."""
+    room = 1
+    for item in items:
+        room += token_offsets[item + 1] - token_offsets[item]
+    own_tokens, own_values = np.empty(room, np.int64), np.empty(room, np.float32)
+    own_offsets, totals, end = np.zeros(len(offsets), np.int64), np.zeros(size, np.float32), 0
+    for row in range(len(offsets) - 1):
+        for position in range(offsets[row], offsets[row + 1]):
+            for entry in range(token_offsets[items[position]], token_offsets[items[position] + 1]):
+                own_tokens[end] = tokens[entry]
+                end += totals[tokens[entry]] == 0
+                totals[tokens[entry]] += weights[position] * values[entry]
+        squares = 0.0
+        for entry in range(own_offsets[row], end):
+            own_values[entry], totals[own_tokens[entry]] = totals[own_tokens[entry]], 0
+            squares += own_values[entry] ** 2
+        own_values[own_offsets[row] : end] /= max(np.sqrt(squares), 1e-12)
+        own_offsets[row + 1] = end
+    return own_tokens[:end], own_offsets, own_values[:end]
+
+
+@kernel
+def _cosines(
+    profile_tokens: Ints,
+    profile_offsets: Ints,
+    profile_values: Floats,
+    tokens: Array,
+    token_offsets: Ints,
+    values: Floats,
+    items: Ints,
+    offsets: Ints,
+    size: int,
+) -> Floats:
+    cosines, profile = np.zeros(len(items), np.float32), np.zeros(size, np.float32)
+    for row in range(len(offsets) - 1):
+        for entry in range(profile_offsets[row], profile_offsets[row + 1]):
+            profile[profile_tokens[entry]] = profile_values[entry]
+        for position in range(offsets[row], offsets[row + 1]):
+            total = np.float32(0)
+            for entry in range(token_offsets[items[position]], token_offsets[items[position] + 1]):
+                total += profile[tokens[entry]] * values[entry]
+            cosines[position] = total
+        for entry in range(profile_offsets[row], profile_offsets[row + 1]):
+            profile[profile_tokens[entry]] = 0
+    return cosines

@@ -1,0 +1,52 @@
+"""The parts that add terms to any method's logits. A term that validation gave no weight has no part."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from backlist.bundle.part import Part, Sizes, array, ragged
+from backlist.core.arrays import Floats, Ragged
+
+
+@dataclass(kw_only=True, eq=False)
+class NeighbourTerm(Part):
+    """Holds a sparse item-to-item regression. Its term is `weight * ln(1 + score / offset)`.
+
+    A score is the sum of the rows of a subject's items, over the mean of its highest values.
+    """
+
+    weight: float
+    offset: float
+    decay: float  # Each item of a history counts this much of the next.
+    items: Ragged = ragged(np.int32, "items", rows_of="items")  # The items that each item points to.
+    strengths: Floats = array(np.float32, "neighbour entries")  # Beside `items.values`.
+
+    def check(self, name: str, sizes: Sizes) -> None:
+        """Also requires a strength for each entry."""
+        sizes.bind("neighbour entries", len(self.items.values), name)
+        super().check(name, sizes)
+
+
+@dataclass(kw_only=True, eq=False)
+class ContentTerm(Part):
+    """Holds each item's TF-IDF unit vector. Its term is `weight` times the cosine with the sum of a subject's."""
+
+    weight: float
+    decay: float  # Each item of a history counts this much of the next.
+    vocabulary_size: int
+    tokens: Ragged = ragged(np.int32, "items", rows_of="tokens")  # Words, word pairs and attribute values.
+    values: Floats = array(np.float32, "token entries")  # Beside `tokens.values`.
+
+    def check(self, name: str, sizes: Sizes) -> None:
+        """Also requires a value for each entry."""
+        sizes.bind("tokens", self.vocabulary_size, name)
+        sizes.bind("token entries", len(self.tokens.values), name)
+        super().check(name, sizes)
+
+
+@dataclass(kw_only=True, eq=False)
+class PopularityTerm(Part):
+    """Holds a bias for each item, which the index has as one more dimension."""
+
+    weight: float  # On the logarithm of an item's clicks.
+    biases: Floats = array(np.float32, "items")
