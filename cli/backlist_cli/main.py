@@ -6,11 +6,7 @@ import sys
 import typer
 
 from backlist.errors import BacklistError
-from backlist_cli.commands import cluster as commands_cluster
-from backlist_cli.commands import data as commands_data
-from backlist_cli.commands import lists as commands_asking
-from backlist_cli.commands import models as commands_store
-from backlist_cli.commands import serving as commands_serving
+from backlist_cli.commands import cluster, data, lists, models, serving
 
 _SERVING_COMMANDS = ("serve", "encoder", "ranker", "recommend", "models")
 
@@ -21,11 +17,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.add_typer(commands_data.app)
-app.add_typer(commands_serving.app)
-app.add_typer(commands_asking.app)
-app.add_typer(commands_cluster.app)
-app.add_typer(commands_store.app, name="models")
+app.add_typer(data.app)
+app.add_typer(serving.app)
+app.add_typer(lists.app)
+app.add_typer(cluster.app)
+app.add_typer(models.app, name="models")
 
 
 def main() -> None:

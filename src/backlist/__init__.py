@@ -1,6 +1,5 @@
 """Backlist: a recommender that reaches the long tail."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -23,21 +22,23 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use: a trainer needs no gRPC, and a client no NumPy.
-_HOMES = {
-    "AsyncClient": "backlist.client",
-    "BacklistError": "backlist.errors",
-    "Client": "backlist.client",
-    "recommend_request": "backlist.client.requests",
-    # For notebooks. These are the command line's own functions, and need its extras.
-    "LocalClient": "backlist_local.client",
-    **dict.fromkeys(("compare", "evaluate", "export", "inspect", "train"), "backlist_trainer.api"),
-}
-
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'backlist' has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        """Imports a public name on first use, since a trainer needs no gRPC and a client no NumPy."""
+        match name:
+            case "AsyncClient" | "Client":
+                import backlist.client as home
+            case "BacklistError":
+                import backlist.errors as home
+            case "recommend_request":
+                import backlist.client.requests as home
+            # These two imports are the only ones that lead from the library to the packages built on it.
+            case "LocalClient":
+                import backlist_local.client as home
+            case "compare" | "evaluate" | "export" | "inspect" | "train":
+                import backlist_trainer.api as home
+            case _:
+                raise AttributeError(f"module 'backlist' has no attribute {name!r}")
+        return getattr(home, name)

@@ -29,7 +29,7 @@ ModeOption = Annotated[
 
 
 @dataclass(frozen=True)
-class Caller:
+class ClientOptions:
     token: Annotated[str | None, Option(envvar="BACKLIST_TOKEN", help="For --target.")] = None
     tls: Annotated[bool, Option("--tls", help="Use TLS, trusting the public authorities.")] = False
     ca_file: Annotated[Path | None, Option("--tls-ca", help="Use TLS, trusting this authority.")] = None
@@ -59,24 +59,24 @@ def recommend(
     version: VersionOption = None,
     label: LabelOption = None,
     as_json: JsonOption = False,
-    caller: Caller,
+    connection: ClientOptions,
 ) -> None:
     """Print a list for a session or a user. With --input, print one JSON response for each of its lines."""
-    from backlist_cli import recommend as asking
+    from backlist_cli.recommend import answer_lines, answer_one, connect, split_ids
 
     if (requests is not None) == (session is not None or user is not None or bool(attribute)):
         raise InputError("give either --input, or a subject by --session, --user or --attribute")
-    client = asking.connect(store, target, vars(caller))
+    client = connect(store, target, vars(connection))
     fields = {"mode": mode, "version": version, "label": label, **dial.given()}
     if requests is not None:
-        asking.answer_lines(client, requests, model, fields)
+        answer_lines(client, requests, model, fields)
     else:
         subject = {
-            "session": asking.split_ids(session),
+            "session": split_ids(session),
             "user_id": user,
             "attributes": dict(pairs("--attribute", attribute)),
         }
-        asking.answer_one(client, model, subject | fields, as_json)
+        answer_one(client, model, subject | fields, as_json)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from backlist.errors import BundleError, NotFoundError
 from backlist.limits import CANARY_LABEL, DEFAULT_LABEL, DEFAULT_MODEL, DEFAULT_STORE
-from backlist_cli.commands import blocks as commands_blocking
+from backlist_cli.commands import blocks
 from backlist_cli.options import JsonOption, LabelOption, ModelOption, ShareOption, StoreOption, open_store
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from backlist.store.labels import Label
 
 app = typer.Typer(help="Manage a store's versions, labels and blocked items.", no_args_is_help=True)
-app.add_typer(commands_blocking.app)
+app.add_typer(blocks.app)
 
 
 @app.command("list")

@@ -1,15 +1,16 @@
 """The commands that run a service. Every option has a BACKLIST_* variable."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from backlist.limits import DEFAULT_STORE, ENCODER_PORT, RANKER_PORT
 from backlist_cli.options import StoreOption, with_groups
+
+if TYPE_CHECKING:
+    from backlist.serving.settings import ServerSettings
 
 app = typer.Typer()
 
@@ -24,7 +25,7 @@ ImpressionsOption = Annotated[Path | None, _option("impression-log", "Append eac
 
 
 @dataclass(frozen=True)
-class Running:
+class ServerOptions:
     store: StoreOption = DEFAULT_STORE
     models: Annotated[str, _option("models", "Serve only these, as in a,b. By default all of the store's.")] = ""
     host: Annotated[str, _option("host", "Any but loopback needs credentials.")] = "127.0.0.1"
@@ -41,7 +42,7 @@ class Running:
 
 
 @dataclass(frozen=True)
-class Securing:
+class SecurityOptions:
     token: Annotated[str | None, _option("token", "The bearer token that calls need.")] = None
     token_file: Annotated[Path | None, _option("token-file", "Accepted tokens, one on each line.")] = None
     tls_cert: Annotated[Path | None, _option("tls-cert", "This server's certificate.")] = None
@@ -53,7 +54,7 @@ class Securing:
 
 
 @dataclass(frozen=True)
-class EncoderHop:
+class EncoderOptions:
     encoder: Annotated[str, _option("encoder", "HOST:PORT, or several IP:PORT with commas.")] = (
         f"127.0.0.1:{ENCODER_PORT}"
     )
@@ -64,18 +65,17 @@ class EncoderHop:
     encoder_key: Annotated[Path | None, _option("encoder-key", "That certificate's key.")] = None
 
 
-def _run(serve: Callable[..., None], port: int, running: Running, securing: Securing) -> None:
-    from backlist.client.credentials import ServerCredentials, read_tokens
-    from backlist.serving import workers
+def _settings(port: int, server: ServerOptions, security: SecurityOptions) -> "ServerSettings":
+    from backlist.serving.auth import ServerCredentials, read_tokens
     from backlist.serving.settings import ServerSettings
 
-    tokens = read_tokens(securing.token, securing.token_file)
-    protection = ServerCredentials(
-        tokens, securing.tls_cert, securing.tls_key, securing.tls_client_ca, securing.allow_unauthenticated
+    tokens = read_tokens(security.token, security.token_file)
+    credentials = ServerCredentials(
+        tokens, security.tls_cert, security.tls_key, security.tls_client_ca, security.allow_unauthenticated
     )
-    names = tuple(filter(None, map(str.strip, running.models.split(","))))
-    given: dict[str, Any] = {**vars(running), "models": names, "port": port, "protection": protection}
-    workers.run(serve, ServerSettings(**given))
+    names = tuple(filter(None, map(str.strip, server.models.split(","))))
+    given: dict[str, Any] = {**vars(server), "models": names, "port": port, "credentials": credentials}
+    return ServerSettings(**given)
 
 
 @app.command()
@@ -83,24 +83,24 @@ def _run(serve: Callable[..., None], port: int, running: Running, securing: Secu
 def serve(
     *,
     port: PortOption = RANKER_PORT,
-    running: Running,
-    securing: Securing,
+    server: ServerOptions,
+    security: SecurityOptions,
     device: DeviceOption = "cpu",
     impression_log: ImpressionsOption = None,
 ) -> None:
     """Run the encoder and the ranker in one process."""
-    from backlist_cli.servers import serve_both
+    from backlist_local.app import run
 
-    _run(partial(serve_both, device, impression_log), port, running, securing)
+    run(_settings(port, server, security), device, impression_log)
 
 
 @app.command()
 @with_groups
-def encoder(*, port: PortOption = ENCODER_PORT, running: Running, securing: Securing) -> None:
+def encoder(*, port: PortOption = ENCODER_PORT, server: ServerOptions, security: SecurityOptions) -> None:
     """Run the service that turns subjects into query vectors."""
-    from backlist_cli.servers import serve_encoder
+    from backlist_encoder.app import run
 
-    _run(serve_encoder, port, running, securing)
+    run(_settings(port, server, security))
 
 
 @app.command()
@@ -108,15 +108,17 @@ def encoder(*, port: PortOption = ENCODER_PORT, running: Running, securing: Secu
 def ranker(
     *,
     port: PortOption = RANKER_PORT,
-    hop: EncoderHop,
-    running: Running,
-    securing: Securing,
+    remote: EncoderOptions,
+    server: ServerOptions,
+    security: SecurityOptions,
     device: DeviceOption = "cpu",
     impression_log: ImpressionsOption = None,
 ) -> None:
     """Run the service that retrieves, filters and scores items."""
     from backlist.client.credentials import Credentials
-    from backlist_cli.servers import serve_ranker
+    from backlist_ranker.app import run
 
-    credentials = Credentials(hop.encoder_token, hop.encoder_tls, hop.encoder_ca, hop.encoder_cert, hop.encoder_key)
-    _run(partial(serve_ranker, hop.encoder, credentials, device, impression_log), port, running, securing)
+    credentials = Credentials(
+        remote.encoder_token, remote.encoder_tls, remote.encoder_ca, remote.encoder_cert, remote.encoder_key
+    )
+    run(_settings(port, server, security), remote.encoder, credentials, device, impression_log)

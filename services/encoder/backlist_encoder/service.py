@@ -9,9 +9,9 @@ from backlist.rpc import costs
 from backlist.rpc.converters import positions_by_key, write_queries
 from backlist.rpc.tensors import pack_queries
 from backlist.rpc.validation import check_subject
-from backlist.serving.admission import Call
-from backlist.serving.batching import MAX_JOINED, MAX_JOINED_BYTES, Batcher
-from backlist.serving.interceptor import Handler
+from backlist.serving.invoke import Handler
+from backlist.serving.load.admission import Call
+from backlist.serving.load.batching import MAX_JOINED, MAX_JOINED_BYTES, Batcher
 from backlist.v1 import encoder_pb2 as pb
 from backlist.v1.types_pb2 import Subject
 from backlist_encoder.encoder import Encoder

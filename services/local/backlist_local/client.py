@@ -4,38 +4,33 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Unpack
 
-from backlist.bundle import Bundle
 from backlist.client.requests import RecommendFields, SimilarFields, message_fields, recommend_request
 from backlist.limits import DEFAULT_MODEL, DEFAULT_STORE
 from backlist.store import Store
-from backlist.store.resolver import ModelsOnDemand
+from backlist.store.resolver import OnDemandResolver
 from backlist.v1 import ranker_pb2 as pb
-from backlist_encoder.encoder import Encoder
-from backlist_ranker.api.model import Model
+from backlist_local.version import load_version
 from backlist_ranker.api.recommender import Recommender
-from backlist_ranker.pipeline import Ranker
-
-
-def build_model(bundle: Bundle, gpu: int | None = None) -> Model[Encoder]:
-    return Model(Ranker(bundle, gpu), Encoder(bundle))
+from backlist_ranker.api.validation import RequestValidator
 
 
 class LocalClient:
     """Answers as `backlist.Client` does, from a store and with no server."""
 
     def __init__(self, store: str | Path = DEFAULT_STORE) -> None:
-        self.models = ModelsOnDemand(Store(store), build_model)
-        self._recommender = Recommender(self.models)
+        self.models = OnDemandResolver(Store(store), load_version)
+        self._validator, self._recommender = RequestValidator(self.models), Recommender()
 
     def recommend(self, model: str = DEFAULT_MODEL, **fields: Unpack[RecommendFields]) -> pb.RecommendResponse:
-        return self._recommender.recommend([self._recommender.plan(recommend_request(model, **fields))]).responses[0]
+        request = self._validator.recommend(recommend_request(model, **fields))
+        return self._recommender.recommend([request]).responses[0]
 
     def batch_recommend(self, requests: Iterable[pb.RecommendRequest]) -> list[pb.RecommendResponse]:
-        return list(self._recommender.recommend(self._recommender.plan_batch(list(requests))).responses)
+        return list(self._recommender.recommend(self._validator.batch_recommend(list(requests))).responses)
 
     def similar_items(self, model: str, item_id: str, **fields: Unpack[SimilarFields]) -> pb.SimilarItemsResponse:
         request = pb.SimilarItemsRequest(model=model, item_id=item_id, **message_fields(fields))
-        return self._recommender.similar_items([self._recommender.plan_similar(request)])[0]
+        return self._recommender.similar_items([self._validator.similar_items(request)])[0]
 
     def item_name(self, model: str, item_id: str, version: str = "") -> str:
         """From the item file, or else the id."""

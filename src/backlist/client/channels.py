@@ -61,7 +61,7 @@ class Stubs:
         self.ranker, self.encoder = RankerServiceStub(channel), EncoderServiceStub(channel)
 
 
-Method = Callable[[Stubs], "grpc.UnaryUnaryMultiCallable[Request, Response]"]
+StubMethod = Callable[[Stubs], "grpc.UnaryUnaryMultiCallable[Request, Response]"]
 
 
 class _Channels:
@@ -90,7 +90,7 @@ class _Channels:
 class BlockingChannels(_Channels):
     _transport = grpc
 
-    def call(self, method: "Method[Request, Response]", request: Request, timeout: float) -> Response:
+    def call(self, method: "StubMethod[Request, Response]", request: Request, timeout: float) -> Response:
         start = time.monotonic()
         with _raising_backlist_errors(self._name):
             try:
@@ -108,7 +108,7 @@ class BlockingChannels(_Channels):
 class AsyncChannels(_Channels):
     _transport = grpc.aio
 
-    async def call(self, method: "Method[Request, Response]", request: Request, timeout: float) -> Response:
+    async def call(self, method: "StubMethod[Request, Response]", request: Request, timeout: float) -> Response:
         def ask(stubs: Stubs) -> Awaitable[Response]:
             return cast(Awaitable[Response], method(stubs)(request, timeout=timeout, metadata=self._metadata))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Generic, Self, TypeVar, Unpack
 
-from backlist.client.channels import AsyncChannels, BlockingChannels, Method, Request, Response
+from backlist.client.channels import AsyncChannels, BlockingChannels, Request, Response, StubMethod
 from backlist.client.credentials import Credentials
 from backlist.client.requests import (
     EncodeFields,
@@ -87,7 +87,7 @@ class Client(_Connection[BlockingChannels]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, method: "Method[Request, Response]", request: Request) -> Response:
+    def _call(self, method: "StubMethod[Request, Response]", request: Request) -> Response:
         return self._channels.call(method, request, self._timeout)
 
 
@@ -138,5 +138,5 @@ class AsyncClient(_Connection[AsyncChannels]):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _call(self, method: "Method[Request, Response]", request: Request) -> Response:
+    async def _call(self, method: "StubMethod[Request, Response]", request: Request) -> Response:
         return await self._channels.call(method, request, self._timeout)

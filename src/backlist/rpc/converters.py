@@ -13,13 +13,16 @@ from backlist.core.arrays import Ragged
 from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Embeddings, Queries, Source, Subjects
 from backlist.errors import InputError
+from backlist.v1 import ranker_pb2
 from backlist.v1 import types_pb2 as pb
 
 # Far above any trained value, and low enough that no inner product overflows.
 _LARGEST_NUMBER = 1e12
 
 Key = TypeVar("Key", bound=Hashable)
-UnknownIds = list[list[str]]
+UnknownIds = list[list[str]]  # For each subject, its item ids that the catalogue does not have.
+ListRequest = ranker_pb2.RecommendRequest | ranker_pb2.RankRequest | ranker_pb2.SimilarItemsRequest
+ListResponse = ranker_pb2.RecommendResponse | ranker_pb2.RankResponse | ranker_pb2.SimilarItemsResponse
 
 
 def positions_by_key(keys: Iterable[Key]) -> dict[Key, list[int]]:

@@ -1,1 +1,1 @@
-"""What both services need to run."""
+"""What every server needs, whatever its service. `invoke` is the core, and `grpc` is its transport."""

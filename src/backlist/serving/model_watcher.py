@@ -1,6 +1,5 @@
 """Follows a store. A label moves only to a version that has loaded, and nothing that fails takes one away."""
 
-import hashlib
 import logging
 import threading
 import time
@@ -13,10 +12,13 @@ from backlist.bundle import Bundle
 from backlist.errors import BacklistError, InputError, NotFoundError, VersionNotLoadedError, quoted
 from backlist.host.system import release_freed_memory
 from backlist.limits import CANARY_LABEL, DEFAULT_LABEL
-from backlist.serving import metrics
+from backlist.serving.canary import in_canary
+from backlist.serving.settings import ServerSettings
+from backlist.serving.telemetry import metrics
 from backlist.store import Store
 from backlist.store.labels import Label
 from backlist.store.resolver import Loaded
+from backlist.v1.types_pb2 import Subject
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ _RETRY_SECONDS = 5
 
 
 @dataclass
-class _Model(Generic[Loaded]):
+class _ModelState(Generic[Loaded]):
     """Never changed once requests can see it, so that they need no lock."""
 
     versions: dict[str, Loaded] = field(default_factory=dict)
@@ -34,23 +36,21 @@ class _Model(Generic[Loaded]):
     blocked: frozenset[str] = frozenset()
 
 
-class WatchedModels(Generic[Loaded]):
+class ModelWatcher(Generic[Loaded]):
     """Holds each label's version and the one before it, and older ones for `keep_seconds` more."""
 
     def __init__(
         self, store: Store, build: Callable[[Bundle], Loaded], names: tuple[str, ...] = (), keep_seconds: float = 30
     ) -> None:
         self._store, self._build, self._names, self._keep_seconds = store, build, names, keep_seconds
-        self._models: dict[str, _Model[Loaded]] = {}
+        self._models: dict[str, _ModelState[Loaded]] = {}
         self._last_wanted: dict[tuple[str, str], float] = {}
         self._last_failed: dict[tuple[str, str], float] = {}
         self._created: dict[tuple[str, str], float] = {}
         self._damage: dict[str, list[str]] = {}
         self._awaited: frozenset[str] | None = None  # The models that readiness waits for; None before the first look.
 
-    def resolve(
-        self, model: str, version: str = "", label: str = "", subject: Callable[[], str] | None = None
-    ) -> list[Loaded]:
+    def resolve(self, model: str, version: str = "", label: str = "", subject: Subject | None = None) -> list[Loaded]:
         own = self._models.get(model)
         if own is None:
             raise (
@@ -65,7 +65,7 @@ class WatchedModels(Generic[Loaded]):
         chain = own.labels.get(label or DEFAULT_LABEL)
         if chain is None:
             raise NotFoundError(f"model {quoted(model)} has no label {quoted(label or DEFAULT_LABEL)}")
-        if own.canary_share and subject and not label and _position(subject()) < own.canary_share:
+        if own.canary_share and subject is not None and not label and in_canary(subject, own.canary_share):
             chain = own.labels[CANARY_LABEL][:1] + chain
         return [own.versions[name] for name in chain]
 
@@ -100,7 +100,7 @@ class WatchedModels(Generic[Loaded]):
         """A server starts sooner without the previous versions, which its first look at the store then adds."""
         names = sorted({*(self._names or self._store.models()), *self._models})
         for name in names:
-            before = self._models.get(name, _Model())
+            before = self._models.get(name, _ModelState())
             try:
                 after = self._refreshed(name, before, with_previous)
             except Exception as error:
@@ -123,7 +123,7 @@ class WatchedModels(Generic[Loaded]):
         except BacklistError:
             return True
 
-    def _refreshed(self, name: str, before: _Model[Loaded], with_previous: bool) -> _Model[Loaded]:
+    def _refreshed(self, name: str, before: _ModelState[Loaded], with_previous: bool) -> _ModelState[Loaded]:
         blocks, states = self._store.block_files.read(name), self._store.label_files.read_all(name)
         self._report_damage(name, [*blocks.damage, *(state.damage for state in states.values() if state.damage)])
         if DEFAULT_LABEL in before.labels and DEFAULT_LABEL not in states:
@@ -136,7 +136,7 @@ class WatchedModels(Generic[Loaded]):
             for label_name, state in states.items()
             if (label := before.stored.get(label_name, state.label) if state.damage else state.label)
         }
-        after, now = _Model(dict(before.versions), stored=stored, blocked=blocks.item_ids), time.monotonic()
+        after, now = _ModelState(dict(before.versions), stored=stored, blocked=blocks.item_ids), time.monotonic()
         for label_name, label in stored.items():
             earlier = before.labels.get(label_name, [])
             # Where a rollback would lead. After a rollback, `previous` is the version that it rejected.
@@ -158,7 +158,7 @@ class WatchedModels(Generic[Loaded]):
         after.labels = {label: [one for one in chain if one in after.versions] for label, chain in after.labels.items()}
         return after
 
-    def _ensure(self, model: _Model[Loaded], name: str, version: str) -> bool:
+    def _ensure(self, model: _ModelState[Loaded], name: str, version: str) -> bool:
         if version in model.versions:
             return True
         if time.monotonic() < self._last_failed.get((name, version), -_RETRY_SECONDS) + _RETRY_SECONDS:
@@ -196,6 +196,7 @@ class WatchedModels(Generic[Loaded]):
             logger.info("%s/%s now serves %s", name, label, version)
 
 
-def _position(subject: str) -> float:
-    """From 0 to 1, and the same in every process."""
-    return int.from_bytes(hashlib.blake2b(subject.encode(), digest_size=4).digest()) / 2**32
+def watcher_for(settings: ServerSettings, build: Callable[[Bundle], Loaded]) -> ModelWatcher[Loaded]:
+    """Returns a watcher of the server's store. `build` turns a bundle into what the services use."""
+    store = Store(settings.store, shared_folder=settings.shared_folder)
+    return ModelWatcher(store, build, settings.models, settings.keep_seconds)

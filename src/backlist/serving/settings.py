@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from backlist.client.credentials import ServerCredentials
 from backlist.errors import InputError
+from backlist.serving.auth import ServerCredentials
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class ServerSettings:
     port: int
     health_port: int | None
     metrics_port: int | None
-    protection: ServerCredentials
+    credentials: ServerCredentials
     workers: int
     max_pending: int
     poll_seconds: float

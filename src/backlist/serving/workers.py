@@ -11,14 +11,15 @@ from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
 
-from backlist.client.credentials import is_loopback
 from backlist.errors import BacklistError, InputError
 from backlist.host.temporary import temporary_folder
-from backlist.serving.health import Probes, operations_ports
-from backlist.serving.server import Announce
+from backlist.serving.auth import is_loopback
+from backlist.serving.grpc.health import Probes, operations_ports
+from backlist.serving.grpc.server import Announce
 from backlist.serving.settings import ServerSettings, address
-from backlist.serving.telemetry import log_as_json
-from backlist.serving.worker_metrics import answer_supervisor, export_workers
+from backlist.serving.telemetry.logs import log_as_json
+from backlist.serving.telemetry.traces import send_traces
+from backlist.serving.telemetry.worker_metrics import answer_supervisor, export_workers
 
 logger = logging.getLogger(__name__)
 
@@ -26,10 +27,11 @@ logger = logging.getLogger(__name__)
 Serve = Callable[[ServerSettings, Announce], None]
 
 
-def run(serve: Serve, settings: ServerSettings) -> None:
-    settings.protection.check(settings.host)
+def run(name: str, serve: Serve, settings: ServerSettings) -> None:
+    serve = partial(_serve_with_traces, name, serve)
+    settings.credentials.check(settings.host)
     log_as_json()
-    if settings.protection.tokens and not settings.protection.cert_file and not is_loopback(settings.host):
+    if settings.credentials.tokens and not settings.credentials.cert_file and not is_loopback(settings.host):
         logger.warning("tokens travel in the clear: set --tls-cert and --tls-key, unless a proxy adds TLS")
     # As a container's first process, Python would ignore it while the models load.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -43,6 +45,12 @@ def run(serve: Serve, settings: ServerSettings) -> None:
         except OSError as error:
             logger.warning("cannot make a temporary folder, so each worker holds its own copy of the models: %s", error)
         _supervise(serve, replace(settings, port=reservation.getsockname()[1]))
+
+
+def _serve_with_traces(name: str, serve: Serve, settings: ServerSettings, announce: Announce) -> None:
+    if settings.otlp_endpoint:
+        send_traces(settings.otlp_endpoint, name)
+    serve(settings, announce)
 
 
 def _announce(probes: Probes, host: str, port: int | None) -> None:

@@ -13,7 +13,7 @@ from obstore.exceptions import BaseError
 
 from backlist.errors import InputError, NotFoundError, UnavailableError
 from backlist.store.folder import Folder
-from backlist.store.s3 import Bucket, explain
+from backlist.store.s3 import Bucket, describe_error
 
 _CHUNK = 2**24
 _CONTENTION_SECONDS = 60
@@ -29,7 +29,7 @@ def reaching(location: str, *, missing_ok: bool = True) -> Iterator[None]:
             raise
         advice = "; docs/store.md says how to grant access" * ("Permission denied" in str(error))
         # Without the cause, whose text can hold secrets.
-        raise UnavailableError(f"cannot use {location}: {explain(error)}{advice}") from None
+        raise UnavailableError(f"cannot use {location}: {describe_error(error)}{advice}") from None
 
 
 class Blobs:

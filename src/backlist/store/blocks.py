@@ -37,7 +37,7 @@ class BlockList:
         return [stored.damage for stored in self.changes.values() if stored.damage]
 
 
-class Blocks:
+class BlockFiles:
     """Remembers each change that it has read whole, so that later damage to its file unblocks nothing."""
 
     def __init__(self, blobs: Blobs) -> None:

@@ -36,7 +36,7 @@ class LabelState:
 Changed = TypeVar("Changed", bound=Label | None)
 
 
-class Labels:
+class LabelFiles:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
 

@@ -11,10 +11,9 @@ from backlist.bundle.format import parse_manifest
 from backlist.bundle.manifest import FORMAT_VERSION
 from backlist.errors import BundleError
 from backlist.limits import DEFAULT_LABEL
-from backlist.store import Store
-from backlist.store.blocks import Blocks, StoredChange
+from backlist.store.blocks import BlockFiles, StoredChange
 from backlist.store.layout import back_up, backup_of, describe_damage, names_in, path_of
-from backlist.store.store import manifest_path
+from backlist.store.store import Store, manifest_path
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Repair:
         for name, state in self._store.label_files.read_all(self._model).items():
             if state.damage:
                 yield Damage(state.damage, partial(self._mend_label, name))
-        for path, stored in Blocks(self._blobs).read(self._model).changes.items():
+        for path, stored in BlockFiles(self._blobs).read(self._model).changes.items():
             if stored.damage:
                 yield Damage(stored.damage, partial(self._mend_block, path, stored))
         for version in self._store.versions(self._model):
@@ -46,7 +45,7 @@ class Repair:
     def back_up(self) -> None:
         """Gives every sound label, block change and manifest a sound backup."""
         self._store.label_files.back_up(self._model)
-        changes = Blocks(self._blobs).read(self._model).changes
+        changes = BlockFiles(self._blobs).read(self._model).changes
         sound = {path: stored.change.model_dump_json().encode() for path, stored in changes.items() if stored.whole}
         for version in self._store.versions(self._model):
             if self._parses(content := self._blobs.find(path := manifest_path(self._model, version)) or b"", version):

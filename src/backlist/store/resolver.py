@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from backlist.bundle import Bundle
-from backlist.store import Store
+from backlist.store.store import Store
+from backlist.v1.types_pb2 import Subject
 
 
 class Servable(Protocol):
@@ -15,23 +16,21 @@ class Servable(Protocol):
 Loaded = TypeVar("Loaded", bound=Servable, covariant=True)
 
 
-class Models(Protocol[Loaded]):
+class VersionResolver(Protocol[Loaded]):
     def resolve(
-        self, model: str, version: str = "", label: str = "", subject: Callable[[], str] | None = None
+        self, model: str, version: str = "", label: str = "", subject: Subject | None = None
     ) -> Sequence[Loaded]:
         """The version that a request means, then those to fall back on. A canary gets its share of `subject`s."""
 
 
-class ModelsOnDemand(Generic[Loaded]):
+class OnDemandResolver(Generic[Loaded]):
     """Loads what is asked for, once. For commands and notebooks."""
 
     def __init__(self, store: Store, build: Callable[[Bundle], Loaded]) -> None:
         self._store, self._build = store, build
         self._loaded: dict[tuple[str, str, str], list[Loaded]] = {}
 
-    def resolve(
-        self, model: str, version: str = "", label: str = "", subject: Callable[[], str] | None = None
-    ) -> list[Loaded]:
+    def resolve(self, model: str, version: str = "", label: str = "", subject: Subject | None = None) -> list[Loaded]:
         if (model, version, label) not in self._loaded:
             found = self._store.resolve(model, version, label)
             if (model, found, "") not in self._loaded:

@@ -45,7 +45,7 @@ def open_s3(url: str, *, for_uploads: bool = False, if_match: str | None = None)
     )
 
 
-def explain(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """The library's summary with S3's error code. The rest of S3's answer can echo keys and tokens, and is left out."""
     text = str(error)
     summary = re.sub(r"(?<=://)[^/\s]*@|\?\S*|, max_retries: .*?, retry_timeout: \S+ ?", "", text.partition("\n")[0])

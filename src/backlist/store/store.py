@@ -15,8 +15,8 @@ from backlist.bundle.manifest import Manifest
 from backlist.errors import BacklistError, BundleError, NotFoundError, quoted
 from backlist.limits import CANARY_LABEL, DEFAULT_CANARY_SHARE, DEFAULT_LABEL
 from backlist.store.blobs import Blobs
-from backlist.store.blocks import Blocks
-from backlist.store.labels import Label, Labels, LabelState
+from backlist.store.blocks import BlockFiles
+from backlist.store.labels import Label, LabelFiles, LabelState
 from backlist.store.layout import NAME, back_up, backup_of, check_name, path_of
 from backlist.store.shared_arrays import read_shared
 
@@ -35,7 +35,7 @@ class Store:
         """Processes that give the same `shared_folder` share the memory of the arrays that they load."""
         self.blobs = Blobs(location, create=create)
         self.location = self.blobs.location
-        self.label_files, self.block_files = Labels(self.blobs), Blocks(self.blobs)
+        self.label_files, self.block_files = LabelFiles(self.blobs), BlockFiles(self.blobs)
         self._shared_folder = shared_folder
 
     def models(self) -> list[str]:

@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 from backlist import Client, limits, recommend_request
 from backlist.errors import DeadlineError, InputError, OverloadError
 from backlist.rpc import costs
-from backlist.serving import sharing
-from backlist.serving.admission import Admission, Call
-from backlist.serving.parsing import RequestParser
+from backlist.rpc.codec import ProtobufCodec
+from backlist.serving.load import sharing
+from backlist.serving.load.admission import Admission, Call
 from backlist.v1.encoder_pb2 import BatchEncodeRequest, EncodePackedRequest, EncodeRequest
 from backlist.v1.ranker_pb2 import BatchRecommendRequest, RankRequest
 from backlist.v1.types_pb2 import Source
@@ -260,12 +260,12 @@ def test_a_response_is_given_up_as_soon_as_it_passes_the_limit():
 )
 def test_too_many_values_are_refused_before_parsing(kind, payload, message):
     with pytest.raises(InputError, match=message):
-        RequestParser(kind.DESCRIPTOR).footprint(payload)
+        ProtobufCodec(kind.DESCRIPTOR).footprint(payload)
 
 
 @given(st.binary(max_size=40), st.integers(0, 200))
 def test_the_scan_accepts_whatever_protobuf_does_and_survives_the_rest(noise, position):
-    parser = RequestParser(BatchRecommendRequest.DESCRIPTOR)
+    parser = ProtobufCodec(BatchRecommendRequest.DESCRIPTOR)
     request = recommend_request(
         "m", history=[{"item_id": "a", "rating": 1, "time": 2}], attributes={"a": "b"}, count=-1
     )

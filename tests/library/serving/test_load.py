@@ -14,9 +14,9 @@ import pytest
 from backlist import AsyncClient, Client, recommend_request
 from backlist.client.credentials import Credentials
 from backlist.errors import BacklistError, DeadlineError, InputError, OverloadError, UnavailableError
-from backlist.serving.admission import Admission, Call
-from backlist.serving.batching import Batcher
-from backlist.serving.model_watcher import WatchedModels
+from backlist.serving.load.admission import Admission, Call
+from backlist.serving.load.batching import Batcher
+from backlist.serving.model_watcher import ModelWatcher
 from backlist.v1.encoder_pb2_grpc import (
     EncoderServiceServicer,
     EncoderServiceStub,
@@ -25,11 +25,10 @@ from backlist.v1.encoder_pb2_grpc import (
 from backlist.v1.types_pb2 import Source, Subject
 from backlist_cli.processes import running
 from backlist_ranker.api import remote_encoder
-from backlist_ranker.api.model import Model
 from backlist_ranker.api.remote_encoder import EncoderConnection, RemoteEncoder
 from backlist_ranker.api.service import RankerService
+from backlist_ranker.api.version import LoadedVersion
 from backlist_ranker.pipeline import Ranker
-from backlist_ranker.telemetry.impressions import ImpressionLog
 from support import NOT_SERVING, SERVING, SESSION, eventually, free_ports, ids, metric, probe, steady_load
 
 
@@ -96,9 +95,11 @@ def test_joined_calls_keep_their_own_deadlines(store, server, tmp_path, monkeypa
         slow_encoder(server.address) as (address, gate, requests),
         closing(EncoderConnection(address, Credentials())) as connection,
     ):
-        models = WatchedModels(store, lambda bundle: Model(Ranker(bundle), RemoteEncoder(connection, bundle)), ("pnw",))
+        models = ModelWatcher(
+            store, lambda bundle: LoadedVersion(Ranker(bundle), RemoteEncoder(connection, bundle)), ("pnw",)
+        )
         models.refresh()
-        service = RankerService(models, ImpressionLog(tmp_path / "log"), remote_encoder=True)
+        service = RankerService(models, tmp_path / "log", remote_encoder=True)
 
         async def ask():
             admission, request = Admission(256), recommend_request("pnw", user_id="U1")
@@ -205,8 +206,7 @@ def test_a_server_is_not_ready_until_every_model_has_loaded(own_store):
 
 def training_items(local):
     bundle = local.models.resolve("pnw")[0].ranker.bundle
-    start, stop = bundle.arrays["seen_offsets"][bundle.users.rows["U1"] :][:2]
-    return [bundle.catalogue.ids[item] for item in bundle.arrays["seen_items"][start:stop]]
+    return [bundle.catalogue.ids[item] for item in bundle.users.seen[bundle.users.rows["U1"]]]
 
 
 def test_every_worker_answers_from_shared_memory_and_all_end_together(store):

@@ -7,8 +7,8 @@ import trustme
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from backlist import Client
-from backlist.client.credentials import ServerCredentials
 from backlist.errors import InputError, UnauthenticatedError, UnavailableError
+from backlist.serving.auth import ServerCredentials
 from backlist.v1.types_pb2 import Source
 from backlist_cli.processes import running
 from support import NOT_SERVING, SERVING, SESSION, command, eventually, free_ports, metric, probe

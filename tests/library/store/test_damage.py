@@ -12,7 +12,7 @@ from prometheus_client import REGISTRY
 
 from backlist import LocalClient
 from backlist.errors import BundleError, NotFoundError
-from backlist.serving.model_watcher import WatchedModels
+from backlist.serving.model_watcher import ModelWatcher
 from backlist.store import Store
 from backlist.store.repair import Repair
 from support import DAMAGES, command, damage, drop_backups, eventually, save_copy
@@ -25,7 +25,7 @@ class Served(SimpleNamespace):
 
 def start(store, *names):
     """What a server holds after its start."""
-    models = WatchedModels(Store(store.location), lambda bundle: Served(version=bundle.version), names)
+    models = ModelWatcher(Store(store.location), lambda bundle: Served(version=bundle.version), names)
     models.refresh(with_previous=False)
     return models
 
@@ -228,7 +228,7 @@ def test_a_stalled_look_at_the_store_stops_the_gauge_that_the_alert_reads(own_st
     def checked():
         return REGISTRY.get_sample_value("backlist_store_checked_seconds")
 
-    began, thread = time.time(), threading.Thread(target=WatchedModels(own_store, build).watch, args=(0.01, stopped))
+    began, thread = time.time(), threading.Thread(target=ModelWatcher(own_store, build).watch, args=(0.01, stopped))
     thread.start()
     try:
         assert stalled.wait(60)

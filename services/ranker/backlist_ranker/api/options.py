@@ -1,16 +1,19 @@
 """Reads a request's options from its messages."""
 
 from collections.abc import Mapping
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from backlist.bundle.manifest import Manifest
 from backlist.core.choices import ExcludeSeen, Mode, Scoring
 from backlist.errors import InputError
+from backlist.rpc.converters import ListRequest
 from backlist.v1 import types_pb2 as pb
 from backlist_ranker.selection.options import Options, resolve_options
 
 Choice = TypeVar("Choice")
 
+_CACHED_OPTIONS = 256
 _MODES: dict[int, Mode] = {pb.Novelty.ACCURATE: "accurate", pb.Novelty.BALANCED: "balanced", pb.Novelty.NOVEL: "novel"}
 _SCORINGS: dict[int, Scoring] = {
     pb.Novelty.NOVELTY: "novelty",
@@ -24,15 +27,46 @@ SCORING_NUMBERS = {name: pb.Novelty.Scoring.Value(name.upper()) for name in _SCO
 
 def read_options(manifest: Manifest, count: int, novelty: pb.Novelty, filter_: pb.Filter) -> Options:
     """Returns the request's options, completed with the model's defaults."""
+    return _resolve(manifest, count, filter_.exclude_seen, *_novelty_fields(novelty))
+
+
+class OptionsReader:
+    """Reads options as `read_options` does, with an LRU cache, since most requests repeat a few choices."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._resolve = lru_cache(_CACHED_OPTIONS)(partial(_resolve, manifest))
+
+    def read(self, request: ListRequest, exclude_seen: int) -> Options:
+        """Returns the request's options. `exclude_seen` is its filter's, or 0 if it has no filter."""
+        if request.HasField("novelty"):
+            return self._resolve(request.count, exclude_seen, *_novelty_fields(request.novelty))
+        return self._resolve(request.count, exclude_seen)
+
+
+def _novelty_fields(novelty: pb.Novelty) -> tuple[int, float | None, int, int, bool]:
+    x = novelty.x + 0.0 if novelty.HasField("x") else None  # The sum turns -0 into 0, since they share a cache entry.
+    return novelty.pool, x, novelty.mode, novelty.scoring, novelty.order_by_relevance
+
+
+def _resolve(
+    manifest: Manifest,
+    count: int,
+    exclude_seen: int,
+    pool: int = 0,
+    x: float | None = None,
+    mode: int = 0,
+    scoring: int = 0,
+    by_relevance: bool = False,
+) -> Options:
     return resolve_options(
         manifest,
         count,
-        novelty.pool,
-        novelty.x if novelty.HasField("x") else None,
-        _choice("mode", novelty.mode, _MODES),
-        _choice("scoring", novelty.scoring, _SCORINGS),
-        _choice("exclude_seen", filter_.exclude_seen, _EXCLUDE_SEEN),
-        novelty.order_by_relevance,
+        pool,
+        x,
+        _choice("mode", mode, _MODES),
+        _choice("scoring", scoring, _SCORINGS),
+        _choice("exclude_seen", exclude_seen, _EXCLUDE_SEEN),
+        by_relevance,
     )
 
 

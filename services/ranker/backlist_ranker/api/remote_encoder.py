@@ -19,21 +19,15 @@ from backlist.errors import (
 )
 from backlist.rpc.converters import UnknownIds
 from backlist.rpc.tensors import unpack_queries
-from backlist.serving import metrics
+from backlist.serving.telemetry import metrics
 from backlist.v1.encoder_pb2 import EncodePackedRequest, EncodePackedResponse
 from backlist.v1.types_pb2 import Subject
+from backlist_ranker.api.deadlines import encoder_timeout
 
 CONNECTIONS = 8
 LONGEST_WAIT_SECONDS = 2.0
-# The rest of a call's time is for the fallback, should the encoder not answer.
-_ENCODER_SHARE = 0.8
 # A probe's deadline, and the time from the start of one probe to the next.
 _PROBE_SECONDS = 1.0
-
-
-def patience(deadline: float) -> float:
-    """The seconds for which a call can still wait for the encoder."""
-    return _ENCODER_SHARE * (deadline - time.monotonic())
 
 
 class EncoderConnection:
@@ -58,7 +52,7 @@ class EncoderConnection:
             raise UnavailableError(f"{self._name} hangs")
         request = EncodePackedRequest(model=bundle.model, version=bundle.version, subjects=messages)
         try:
-            packed = self._call(request, min(patience(deadline), LONGEST_WAIT_SECONDS))
+            packed = self._call(request, min(encoder_timeout(deadline), LONGEST_WAIT_SECONDS))
         except NotFoundError as error:
             raise VersionNotLoadedError(f"the encoder has not loaded {bundle.model!r} yet") from error
         return unpack_queries(bundle, packed, len(messages))

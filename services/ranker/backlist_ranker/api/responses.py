@@ -6,13 +6,10 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.core.queries import Source
-from backlist.rpc.converters import UnknownIds
-from backlist.v1 import ranker_pb2 as pb
+from backlist.rpc.converters import ListResponse, UnknownIds
 from backlist_ranker.api.options import SCORING_NUMBERS
 from backlist_ranker.selection.dial import Lists
 from backlist_ranker.selection.options import Options
-
-ListResponse = pb.RecommendResponse | pb.RankResponse | pb.SimilarItemsResponse
 
 _FALLBACK = Source.FALLBACK.value
 
@@ -36,11 +33,7 @@ class ListWriter:
             if lists.ratings is not None and source != _FALLBACK:
                 for item, rating in zip(response.items[:], lists.ratings[row].tolist(), strict=False):
                     item.predicted_rating = rating
-            response.model_version, response.source, response.x, response.scoring = (
-                self._version,
-                source,
-                xs[row],
-                scoring,
-            )
+            response.model_version, response.source = self._version, source
+            response.x, response.scoring = xs[row], scoring
             if unknown[row]:
                 response.unknown_item_ids.extend(unknown[row])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from backlist.core.queries import Source
-from backlist_ranker.api.responses import ListResponse
+from backlist.rpc.converters import ListResponse
 
 logger = logging.getLogger(__name__)
 

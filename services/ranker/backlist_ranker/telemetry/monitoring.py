@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from backlist.bundle import Bundle
 from backlist.core.arrays import Floats, Ints, Mask, kernel
 from backlist.core.queries import Source
 from backlist.errors import BacklistError
-from backlist.serving import metrics
-from backlist_ranker.pipeline import Ranker
+from backlist.serving.telemetry import metrics
 from backlist_ranker.selection.dial import Lists
 
 logger = logging.getLogger(__name__)
@@ -19,9 +19,10 @@ logger = logging.getLogger(__name__)
 _LOG_SECONDS = 10
 
 
-class Monitor:
+class ListMonitor:
     def __init__(self) -> None:
         self._last_logged = -np.inf
+        # The kernel compiles now, and not in the first call.
         _totals(
             np.zeros((1, 1), np.int64),
             np.zeros((1, 1), np.float32),
@@ -30,15 +31,15 @@ class Monitor:
             np.ones(1, bool),
         )
 
-    def served(self, ranker: Ranker, lists: Lists, subject_items: int, unknown_items: int) -> None:
-        counters = _counters(ranker.bundle.model, ranker.bundle.version)
-        totals = _totals(lists.items, lists.novelty, lists.sizes, lists.sources, ranker.bundle.catalogue.tail).tolist()
+    def served(self, bundle: Bundle, lists: Lists, subject_items: int, unknown_items: int) -> None:
+        counters = _counters(bundle.model, bundle.version)
+        totals = _totals(lists.items, lists.novelty, lists.sizes, lists.sources, bundle.catalogue.tail).tolist()
         for counter, amount in zip(counters, (*totals, subject_items, unknown_items), strict=True):
             if amount:
                 counter.inc(amount)
 
-    def encoder_failed(self, ranker: Ranker, lists: int, error: BacklistError) -> None:
-        metrics.ENCODER_FAILURES.labels(ranker.bundle.model).inc(lists)
+    def encoder_failed(self, bundle: Bundle, lists: int, error: BacklistError) -> None:
+        metrics.ENCODER_FAILURES.labels(bundle.model).inc(lists)
         if time.monotonic() > self._last_logged + _LOG_SECONDS:
             self._last_logged = time.monotonic()
             logger.error("serving the fallback: %s", error)

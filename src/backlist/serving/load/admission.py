@@ -12,7 +12,7 @@ from backlist import limits
 from backlist.errors import DeadlineError, OverloadError
 from backlist.host.system import release_freed_memory
 from backlist.rpc import costs
-from backlist.serving.sharing import CoreSharing
+from backlist.serving.load.sharing import CoreSharing
 
 Result = TypeVar("Result")
 

@@ -16,7 +16,7 @@ from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample
 
-from backlist.serving import metrics
+from backlist.serving.telemetry import metrics
 
 _WAIT_SECONDS = 2
 _OWN = [metric for metric in vars(metrics).values() if isinstance(metric, MetricWrapperBase)]

@@ -2,13 +2,11 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Hashable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol
 
-from backlist.errors import OverloadError
-
-Message = TypeVar("Message")
+from backlist.errors import BacklistError, OverloadError
 
 # Any senders may take the first places. The others are for senders that have none, one each.
 _SHARED_PLACES, _PLACES = 4, 8
@@ -21,10 +19,20 @@ _MOST_WAITING = 1024
 _TICK_SECONDS, _SLOW_TICKS, _STALLED_TICKS = 0.25, 8, 120
 
 
+class RequestBody(Protocol):
+    """Receives one call's request from its transport."""
+
+    def read(self) -> Awaitable[object]:
+        """Returns the request's bytes, or anything else if the call ended before they arrived."""
+
+    async def abort(self, error: BacklistError) -> None:
+        """Fails the call while its request is still arriving, which makes `read` return."""
+
+
 @dataclass(slots=True, eq=False)
 class _Upload:
     sender: Hashable
-    abort: Callable[[], Awaitable[None]] | None
+    body: RequestBody | None  # None once it has been aborted.
     ticks: int = 0
 
 
@@ -37,18 +45,17 @@ class Uploads:
         self._large_senders: dict[Hashable, None] = {}  # An ordered set, oldest first.
         self._watchdog: asyncio.Task[None] | None = None
 
-    async def receive(
-        self, sender: Hashable, read: Callable[[], Awaitable[Message]], abort: Callable[[], Awaitable[None]]
-    ) -> Message:
+    async def receive(self, sender: Hashable, body: RequestBody) -> object:
         """`sender` names a connection and a method. `abort` must make `read` return, with anything but bytes."""
-        upload = _Upload(sender, abort)
+        upload = _Upload(sender, body)
         try:
             if sender not in self._waiting and self._has_place(sender):
                 self._receiving.add(upload)
             else:
                 await self._turn(upload)
-            message = await read()
-            self._large_senders.pop(sender, None)
+            message = await body.read()
+            if self._large_senders:
+                self._large_senders.pop(sender, None)
             if not isinstance(message, bytes) or len(message) > _LARGE_BYTES:
                 self._remember_large(sender)
             return message
@@ -95,7 +102,7 @@ class Uploads:
             allowed = _SLOW_TICKS if len(self._receiving) >= _PLACES else _STALLED_TICKS
             for upload in list(self._receiving):
                 upload.ticks += 1
-                if upload in self._receiving and upload.ticks > allowed and (abort := upload.abort):
-                    upload.abort = None
-                    await abort()
+                if upload in self._receiving and upload.ticks > allowed and (body := upload.body):
+                    upload.body = None
+                    await body.abort(OverloadError("the request arrived too slowly for a busy server"))
             await asyncio.sleep(_TICK_SECONDS)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from backlist.rpc.costs import LIGHT_BYTES
-from backlist.serving import metrics
+from backlist.serving.telemetry import metrics
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

@@ -1,25 +1,6 @@
 """JSON logs, and traces."""
 
-import logging
-from typing import Any
-
-import structlog
-
 from backlist.errors import InputError
-
-
-def log_as_json() -> None:
-    steps: list[Any] = [
-        structlog.stdlib.add_log_level,
-        structlog.processors.TimeStamper("iso"),
-        structlog.stdlib.ExtraAdder(),
-    ]
-    handler = logging.StreamHandler()
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(structlog.processors.JSONRenderer(), foreign_pre_chain=steps)
-    )
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("backlist").setLevel(logging.INFO)
 
 
 def send_traces(endpoint: str, service: str) -> None:

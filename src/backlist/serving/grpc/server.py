@@ -18,10 +18,13 @@ from grpc_reflection.v1alpha import reflection
 from backlist.errors import NotFoundError
 from backlist.host.system import stop_other_threads_preempting
 from backlist.limits import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES
-from backlist.serving.admission import Admission
-from backlist.serving.health import health_status
-from backlist.serving.interceptor import Interceptor, Service
-from backlist.serving.model_watcher import WatchedModels
+from backlist.security import read_pem
+from backlist.serving.auth import ServerCredentials
+from backlist.serving.grpc.health import health_status
+from backlist.serving.grpc.interceptor import add_service
+from backlist.serving.invoke import Invoker, Service
+from backlist.serving.load.admission import Admission
+from backlist.serving.model_watcher import ModelWatcher
 from backlist.serving.settings import ServerSettings, address, bind
 
 logger = logging.getLogger(__name__)
@@ -44,7 +47,7 @@ Problem = Callable[[], str | None]
 
 def serve(
     services: Sequence[Service],
-    models: WatchedModels[Any],
+    models: ModelWatcher[Any],
     settings: ServerSettings,
     announce: Announce,
     problem: Problem = lambda: None,
@@ -83,16 +86,25 @@ def server_options(settings: ServerSettings) -> list[tuple[str, int]]:
     ]
 
 
+def _tls(credentials: ServerCredentials) -> grpc.ServerCredentials | None:
+    key, certificate, authority = map(
+        read_pem, (credentials.key_file, credentials.cert_file, credentials.client_ca_file)
+    )
+    if not (key and certificate):
+        return None
+    return grpc.ssl_server_credentials([(key, certificate)], authority, bool(authority))
+
+
 async def _serve(services: Sequence[Service], settings: ServerSettings, announce: Announce, problem: Problem) -> None:
     server, admission = grpc.aio.server(options=server_options(settings)), Admission(settings.max_pending)
-    gate = Interceptor(settings.protection, admission)
+    invoker = Invoker(settings.credentials, admission)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     for service in services:
-        gate.attach(service, server)
+        add_service(server, service, invoker)
     names = [service.descriptor.full_name for service in services]
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    credentials = settings.protection.for_port()
+    credentials = _tls(settings.credentials)
     add_port = server.add_insecure_port if credentials is None else lambda at: server.add_secure_port(at, credentials)
     port = bind(add_port, settings.host, settings.port)
 
@@ -128,10 +140,10 @@ async def _serve(services: Sequence[Service], settings: ServerSettings, announce
     await checks.enter_graceful_shutdown()
     announce(None)
     await asyncio.sleep(settings.shutdown_delay)
-    await _drain(server, gate, admission)
+    await _drain(server, invoker, admission)
 
 
-async def _drain(server: grpc.aio.Server, gate: Interceptor, admission: Admission) -> None:
+async def _drain(server: grpc.aio.Server, invoker: Invoker, admission: Admission) -> None:
     """Stopping cancels the calls in gRPC's own queue, whose length it does not tell, so they are taken in first."""
     first, quiet = admission.arrivals, 0
     # In ticks and not in seconds, since nothing arrives while the event loop is busy.
@@ -142,7 +154,7 @@ async def _drain(server: grpc.aio.Server, gate: Interceptor, admission: Admissio
         if quiet == _QUIET_TICKS or admission.arrivals > first + _FLOOD_CALLS:
             break
     # Callers may still be sending. Without work to do, the event loop takes their calls in as fast as they come.
-    release = gate.hold_new_calls()
+    release = invoker.hold_new_calls()
     await asyncio.sleep(_HOLD_SECONDS)
     asyncio.get_running_loop().call_later(_TICK_SECONDS, release.set)
     stopped = asyncio.create_task(server.stop(_LONGEST_DRAIN_SECONDS))

@@ -10,24 +10,26 @@ from backlist.core.queries import Queries, Source, Subjects
 from backlist.rpc.converters import UnknownIds
 from backlist.v1 import ranker_pb2 as pb
 from backlist.v1.types_pb2 import Subject
+from backlist_ranker.api.options import OptionsReader
 from backlist_ranker.api.responses import ListWriter
 from backlist_ranker.pipeline import Ranker
 from backlist_ranker.selection.options import Options
 
 
-class EncodesMessages(Protocol):
+class SubjectEncoder(Protocol):
     def encode_messages(self, messages: Sequence[Subject], deadline: float) -> tuple[Queries, UnknownIds]: ...
 
 
-AnyEncoder = TypeVar("AnyEncoder", bound=EncodesMessages, covariant=True)
+AnyEncoder = TypeVar("AnyEncoder", bound=SubjectEncoder, covariant=True)
 
 
-class Model(Generic[AnyEncoder]):
+class LoadedVersion(Generic[AnyEncoder]):
     """The two halves of one version."""
 
     def __init__(self, ranker: Ranker, encoder: AnyEncoder) -> None:
-        self.ranker, self.encoder, self.writer = ranker, encoder, ListWriter(ranker.bundle)
-        # Compiles now, not in the first call.
+        self.ranker, self.encoder = ranker, encoder
+        self.options, self.writer = OptionsReader(ranker.bundle.manifest), ListWriter(ranker.bundle)
+        # The kernels compile now, and not in the first call.
         options = Options(1, 1, 1.0, "novelty", "all")
         queries = ranker.blank_queries(Subjects.of_users(np.array([UNKNOWN])))
         queries.embeddings.sources[0] = Source.MODEL

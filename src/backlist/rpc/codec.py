@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.descriptor import Descriptor
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from backlist import limits
@@ -18,7 +18,7 @@ _VARINT, _FIXED_64, _LENGTH_DELIMITED, _FIXED_32 = 0, 1, 2, 5
 _NO_MESSAGE = -1
 
 
-class RequestParser:
+class ProtobufCodec:
     """Parses one type of request, which must not be recursive."""
 
     def __init__(self, descriptor: Descriptor) -> None:
@@ -52,6 +52,10 @@ class RequestParser:
             return self._type.FromString(payload)
         except DecodeError as error:
             raise self._invalid() from error
+
+    def serialize(self, response: Message | bytes) -> bytes:
+        """Returns the response in protobuf's wire format, which a large one is in already."""
+        return response if isinstance(response, bytes) else response.SerializeToString()
 
     def _invalid(self) -> InputError:
         return InputError(f"the request is no valid {self._type.__name__}")

@@ -1,0 +1,1 @@
+"""The gRPC transport: the server, its interceptor and its health checks."""
