@@ -84,3 +84,16 @@ def server(store):
 def client(server):
     with backlist.Client(server.address) as connected:
         yield connected
+
+
+@pytest.fixture(scope="module")
+def split(store):
+    """Clients of an encoder and of a ranker that run as two services."""
+    where = ("--store", store.location)
+    with (
+        running("encoder", *where) as encoder,
+        running("ranker", *where, "--encoder", encoder.address) as ranker,
+        backlist.Client(encoder.address) as to_encoder,
+        backlist.Client(ranker.address) as to_ranker,
+    ):
+        yield to_encoder, to_ranker

@@ -21,6 +21,7 @@ _VISITS = [(f"{topic} Today", f"All About {topic}", f"Simply {topic}") for topic
 
 
 def run_demo(keep: Path | None) -> None:
+    """Trains on a simulated shop, serves it, and prints each mode's list. The files stay in `keep`, if given."""
     with TemporaryDirectory(prefix="backlist-") as scratch:
         folder = keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)

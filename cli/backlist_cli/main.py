@@ -25,6 +25,7 @@ app.add_typer(models.app, name="models")
 
 
 def main() -> None:
+    """Runs the `backlist` command."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot show is no reason to fail.
     try:

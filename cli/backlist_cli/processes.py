@@ -13,6 +13,8 @@ from backlist.errors import UnavailableError
 
 @dataclass
 class RunningService:
+    """Holds a child server's process, its address and the lines that it has logged."""
+
     process: "subprocess.Popen[str]"
     address: str = ""
     log: list[str] = field(default_factory=list)
@@ -20,7 +22,7 @@ class RunningService:
 
 @contextmanager
 def running(*arguments: str, prefix: Sequence[str] = ()) -> Iterator[RunningService]:
-    """`arguments` are those of `backlist`, such as `serve --store S`."""
+    """Yields a server once it listens, and stops it afterwards. `arguments` are those of `backlist`."""
     command = [
         *prefix,
         sys.executable,

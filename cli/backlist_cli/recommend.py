@@ -1,4 +1,4 @@
-"""`backlist recommend`: the same requests, to a store or to a server."""
+"""Does the work of `backlist recommend`, which sends the same requests to a store or to a server."""
 
 import csv
 import sys
@@ -26,6 +26,7 @@ _BATCH_BYTES = 2 * limits.MAX_REQUEST_MESSAGES
 
 
 def connect(store: str, target: str | None, credentials: dict[str, Any]) -> "Client | LocalClient":
+    """Returns a client of the server at `target` if there is one, or else of the store."""
     if target:
         return Client(target, timeout=60, connections=1, **credentials)
     from backlist_local.client import LocalClient  # A plain install can still ask a server.
@@ -34,10 +35,12 @@ def connect(store: str, target: str | None, credentials: dict[str, Any]) -> "Cli
 
 
 def split_ids(text: str | None) -> list[str]:
+    """Splits a list of ids at its commas, by CSV's rules of quoting."""
     return next(csv.reader([text or ""], skipinitialspace=True))
 
 
 def answer_one(client: "Client | LocalClient", model: str, fields: dict[str, Any], as_json: bool) -> None:
+    """Prints one subject's list, as a table or as JSON."""
     response = client.recommend(model, **fields)
     if as_json:
         print(_json(response))
@@ -66,7 +69,7 @@ def answer_one(client: "Client | LocalClient", model: str, fields: dict[str, Any
 
 
 def answer_lines(client: "Client | LocalClient", path: Path, model: str, fields: dict[str, Any]) -> None:
-    """The options stand in for what a line leaves out."""
+    """Prints a JSON response for each line of a file of requests. `fields` fill in what a line leaves out."""
     batch: list[tuple[int, pb.RecommendRequest]] = []
     size = 0
     for number, request in _requests(path, recommend_request(model, **fields)):

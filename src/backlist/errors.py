@@ -1,8 +1,8 @@
-"""Failures that a user can act on. Each names the gRPC status that carries it."""
+"""Defines the failures that a user can act on. Each names the status code that carries it."""
 
 
 class BacklistError(Exception):
-    """Its message is complete, and is shown without a traceback."""
+    """Reports a failure that a user can act on. Its message is complete, and is shown without a traceback."""
 
     status = "INTERNAL"
 
@@ -64,10 +64,11 @@ class DivergenceError(TrainingError):
 
 
 def error_for_status(status: str, message: str) -> BacklistError:
+    """Returns the error that a server's status code stands for."""
     kinds = {kind.status: kind for kind in BacklistError.__subclasses__() if "status" in vars(kind)}
     return kinds[status](message) if status in kinds else BacklistError(f"{status}: {message}")
 
 
 def quoted(text: str) -> str:
-    """Users' text for a message. It is cut short, since gRPC drops a call whose status is too long."""
+    """Quotes a user's text for a message. It is cut short, since gRPC drops a call whose status is too long."""
     return repr(text[:80]) + ("..." if len(text) > 80 else "")

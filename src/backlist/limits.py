@@ -1,4 +1,4 @@
-"""Defaults and limits of the API. The protos state the same numbers."""
+"""Holds the API's defaults and limits. The protos state the same numbers."""
 
 from backlist.errors import InputError
 
@@ -25,5 +25,6 @@ MAX_SUBJECT_EVENTS = 10_000
 
 
 def check_size(what: str, size: int, limit: int) -> None:
+    """Raises InputError if there are more of `what` than the limit allows."""
     if size > limit:
         raise InputError(f"{size:,} {what} are over the limit of {limit:,}")

@@ -9,6 +9,7 @@ File = str | Path | None
 
 
 def clean_token(token: str) -> str:
+    """Returns the token without surrounding spaces, or raises InputError if no header could carry it."""
     token = token.strip()
     if not (token and token.isascii() and token.isprintable()):
         raise InputError("a token must be printable ASCII")
@@ -16,11 +17,12 @@ def clean_token(token: str) -> str:
 
 
 def read_pem(file: File) -> bytes | None:
+    """Returns the content of a certificate's or a key's file, or None if there is no file."""
     return Path(file).read_bytes() if file else None
 
 
 def check_tls_files(certificate: File, key: File, authority: File) -> None:
-    """gRPC would accept bad ones, and fail each connection without saying why."""
+    """Raises InputError for unusable files. gRPC would accept them, and fail each connection without saying why."""
     if bool(certificate) != bool(key):
         raise InputError("a TLS certificate and its key go together")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -8,8 +8,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+import backlist
 from backlist import limits
-from support import ROOT, SESSION, command
+from support import ROOT, SESSION
 
 
 def python(code, **options):
@@ -36,6 +37,28 @@ def test_the_lowest_declared_versions_can_load_the_stubs():
         "protobuf": r"Protobuf Python Version: (.+)",
     }.items():
         assert Version(lowest[name]) >= max(map(Version, re.findall(pattern, stubs)))
+
+
+def test_every_package_is_in_the_wheel_and_under_the_import_contracts():
+    tools = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]
+    patterns = ("src/*/__init__.py", "services/*/*/__init__.py", "cli/*/__init__.py")
+    packages = {file.parent.relative_to(ROOT) for pattern in patterns for file in ROOT.glob(pattern)}
+    assert set(tools["hatch"]["build"]["targets"]["wheel"]["packages"]) == set(map(str, packages))
+    assert set(tools["importlinter"]["root_packages"]) == {package.name for package in packages}
+    assert set(tools["mypy"]["mypy_path"]) >= {str(package.parent) for package in packages}
+
+
+def test_every_public_name_is_there_and_is_imported_only_on_first_use():
+    assert [getattr(backlist, name).__name__ for name in backlist.__all__] == backlist.__all__
+    assert not hasattr(backlist, "nothing")
+    finished = python("import sys, backlist; print({'grpc', 'numpy', 'torch'} & sys.modules.keys())")
+    assert finished.stdout.strip() == "set()", finished.stderr
+
+
+def test_the_serving_core_and_the_services_load_without_grpc():
+    modules = "backlist.serving.invoke, backlist_encoder.service, backlist_ranker.api.service"
+    finished = python(f"import sys; sys.modules['grpc'] = None; import {modules}")
+    assert finished.returncode == 0, finished.stderr
 
 
 def test_the_protos_state_the_real_limits():
@@ -75,7 +98,7 @@ def watch(event, details):
     if event == "import" and details[0] == "onnxruntime":
         print(os.environ["ORT_DISABLE_TELEMETRY"])
 sys.addaudithook(watch)
-import backlist, backlist_cli.servers, backlist_ranker.service, backlist_encoder.service
+import backlist, backlist_encoder.app, backlist_local.app, backlist_ranker.app
 client = backlist.LocalClient({store.location!r})
 print(sum(len(client.recommend(model, session={SESSION}).items) for model in ("srgnn", "pnw", "tfpgm", "mc-timesvd")))
 """
@@ -89,13 +112,3 @@ def test_training_and_indexing_work_in_either_import_order(shop, tmp_path, modul
     train = f"backlist.train({str(shop / 'train.csv')!r}, **{options})"
     finished = python(f"import {modules}, backlist; print({train}.trained.bundle.manifest.index.recall)")
     assert float(finished.stdout) >= 0.995, finished.stderr
-
-
-def test_the_demo_shows_three_different_lists():
-    output = command("demo").stdout
-    assert "simulated" in output
-    rows = [re.split(r" {2,}", line.strip()) for line in output[output.index("ACCURATE") :].splitlines()[1:21]]
-    accurate, balanced, novel = map(set, zip(*rows, strict=True))
-    assert len(accurate) == 20
-    assert accurate != balanced != novel != accurate
-    assert output.count("costs") == 3

@@ -30,6 +30,8 @@ ModeOption = Annotated[
 
 @dataclass(frozen=True)
 class ClientOptions:
+    """Groups the credentials that `recommend` shows to a server."""
+
     token: Annotated[str | None, Option(envvar="BACKLIST_TOKEN", help="For --target.")] = None
     tls: Annotated[bool, Option("--tls", help="Use TLS, trusting the public authorities.")] = False
     ca_file: Annotated[Path | None, Option("--tls-ca", help="Use TLS, trusting this authority.")] = None

@@ -26,6 +26,8 @@ ImpressionsOption = Annotated[Path | None, _option("impression-log", "Append eac
 
 @dataclass(frozen=True)
 class ServerOptions:
+    """Groups the options that say what a server serves, where it listens and how it runs."""
+
     store: StoreOption = DEFAULT_STORE
     models: Annotated[str, _option("models", "Serve only these, as in a,b. By default all of the store's.")] = ""
     host: Annotated[str, _option("host", "Any but loopback needs credentials.")] = "127.0.0.1"
@@ -43,6 +45,8 @@ class ServerOptions:
 
 @dataclass(frozen=True)
 class SecurityOptions:
+    """Groups the options that say what a server requires of its callers."""
+
     token: Annotated[str | None, _option("token", "The bearer token that calls need.")] = None
     token_file: Annotated[Path | None, _option("token-file", "Accepted tokens, one on each line.")] = None
     tls_cert: Annotated[Path | None, _option("tls-cert", "This server's certificate.")] = None
@@ -55,6 +59,8 @@ class SecurityOptions:
 
 @dataclass(frozen=True)
 class EncoderOptions:
+    """Groups the options that say how the ranker reaches its encoder."""
+
     encoder: Annotated[str, _option("encoder", "HOST:PORT, or several IP:PORT with commas.")] = (
         f"127.0.0.1:{ENCODER_PORT}"
     )

@@ -1,4 +1,4 @@
-"""Tables for standard output and progress for standard error. Users' text is never read as markup."""
+"""Prints tables to standard output and progress to standard error. Users' text is never read as markup."""
 
 import sys
 import time
@@ -18,19 +18,22 @@ _LOG_SECONDS = 10
 
 
 def printable(text: str) -> str:
-    """Without the control characters that could drive a terminal."""
+    """Returns the text without the control characters that could drive a terminal."""
     return "".join(letter if letter.isprintable() or letter == "\n" else "\ufffd" for letter in text)
 
 
 def say(text: str = "") -> None:
+    """Prints a line to standard output."""
     print(printable(text))
 
 
 def remark(text: str) -> None:
+    """Prints a line to standard error."""
     print(printable(text), file=sys.stderr)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints rows in aligned columns, which wrap only on a terminal."""
     grid = Table(box=None, pad_edge=False)
     for title in header:
         grid.add_column(Text(title), overflow="fold")
@@ -40,12 +43,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def percent(share: float) -> str:
+    """Formats a share as a percentage with two decimals."""
     return f"{100 * share:.2f}%"
 
 
 @contextmanager
 def progress() -> Iterator["Reporter"]:
-    """A bar on a terminal, and a line now and then in a log."""
+    """Yields a callback that shows progress: as a bar on a terminal, and as a line now and then in a log."""
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
     latest = ("", 0.0)

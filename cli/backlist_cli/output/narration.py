@@ -1,4 +1,4 @@
-"""Says in words what the trainer found."""
+"""Prints what the trainer found, as tables and sentences."""
 
 import shlex
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def tell_readings(readings: dict[str, Reading]) -> None:
+    """Prints how each input file was read, to standard error."""
     for kind, reading in readings.items():
         roles = ", ".join(f"{role}={name}" for name, role in reading.columns.items() if role not in (None, "attribute"))
         remark(f"Read {reading.rows:,} rows of {kind} ({roles})")
@@ -20,6 +21,7 @@ def tell_readings(readings: dict[str, Reading]) -> None:
 
 
 def tell_inspection(facts: dict[str, Any]) -> None:
+    """Prints what `inspect` found in a log, and which methods suit it."""
     _tell_file(facts)
     say()
     say(", ".join(f"{facts[name]:,} {name}" for name in ("events", "items", "users", "sessions")))
@@ -52,6 +54,7 @@ def _treatments(reading: dict[str, Any]) -> list[str]:
 
 
 def tell_results(results: Results) -> None:
+    """Prints the metrics of each mode and baseline."""
     count = results.count
     cases = f"{results.targets:,} events in {results.cases:,} cases"
     say(f"{cases}; {results.protocol}; exclude_seen={results.exclude_seen}")
@@ -72,6 +75,7 @@ def tell_results(results: Results) -> None:
 
 
 def tell_release(release: "Release", store: str) -> None:
+    """Prints a new version's metrics and catalogue, and whether it took its label."""
     bundle = release.trained.bundle
     manifest = bundle.manifest
     facts = manifest.measured.catalogue
@@ -105,6 +109,7 @@ def tell_release(release: "Release", store: str) -> None:
 
 
 def tell_comparison(figures: dict[str, Any]) -> None:
+    """Prints the methods that `compare` trained, best first."""
     count = figures["count"]
     say(f"Task: {figures['task']}; {figures['protocol']}; exclude_seen={figures['exclude_seen']}")
     shares = ("ndcg", "tail_share", "coverage", "balanced_hit_rate", "balanced_tail_share")
@@ -138,6 +143,7 @@ def tell_comparison(figures: dict[str, Any]) -> None:
 
 
 def tell_trials(trials: list[dict[str, Any]]) -> None:
+    """Prints each trial of `tune`, with its settings."""
     metrics = ("hit_rate", "balanced_hit_rate", "balanced_tail_share")
     rows = ([*(percent(trial[metric]) for metric in metrics), *trial["settings"].values()] for trial in trials)
     table(["Events found@20", "BALANCED hits", "BALANCED tail", *trials[0]["settings"]], rows)

@@ -1,4 +1,4 @@
-"""`backlist.v1.EncoderService`."""
+"""Implements `backlist.v1.EncoderService`, for any transport."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
@@ -27,14 +27,17 @@ class _Job(NamedTuple):
 
 
 class EncoderService:
+    """Answers the encoder's calls. Light ones are batched on the event loop, and heavy ones run in slices."""
+
     descriptor = pb.DESCRIPTOR.services_by_name["EncoderService"]
 
     def __init__(self, find: Callable[[str, str, str], Encoder]) -> None:
-        """`find` takes a request's model, version and label."""
+        """`find` returns the encoder for a request's model, version and label."""
         self._find = find
         self._batcher: Batcher[_Job, pb.EncodeResponse] = Batcher("encoder", lambda jobs: _encode(jobs).responses)
 
     def handlers(self) -> dict[str, Handler]:
+        """Returns each method's handler, by the method's name."""
         return {"Encode": self._encode, "BatchEncode": self._batch_encode, "EncodePacked": self._encode_packed}
 
     async def _encode(self, request: pb.EncodeRequest, call: Call) -> pb.EncodeResponse:

@@ -1,4 +1,4 @@
-"""Both halves of a model in this process: for `serve`, for the command line and for notebooks."""
+"""Answers requests from a store in this process, for the command line and for notebooks."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,16 +22,19 @@ class LocalClient:
         self._validator, self._recommender = RequestValidator(self.models), Recommender()
 
     def recommend(self, model: str = DEFAULT_MODEL, **fields: Unpack[RecommendFields]) -> pb.RecommendResponse:
+        """Returns a list for a session, a user or both."""
         request = self._validator.recommend(recommend_request(model, **fields))
         return self._recommender.recommend([request]).responses[0]
 
     def batch_recommend(self, requests: Iterable[pb.RecommendRequest]) -> list[pb.RecommendResponse]:
+        """Returns a list for each request, in order. `recommend_request` builds them."""
         return list(self._recommender.recommend(self._validator.batch_recommend(list(requests))).responses)
 
     def similar_items(self, model: str, item_id: str, **fields: Unpack[SimilarFields]) -> pb.SimilarItemsResponse:
+        """Returns the items that are most like one item."""
         request = pb.SimilarItemsRequest(model=model, item_id=item_id, **message_fields(fields))
         return self._recommender.similar_items([self._validator.similar_items(request)])[0]
 
     def item_name(self, model: str, item_id: str, version: str = "") -> str:
-        """From the item file, or else the id."""
+        """Returns the item's name from the item file, or else its id."""
         return self.models.resolve(model, version)[0].ranker.bundle.catalogue.name_of(item_id)

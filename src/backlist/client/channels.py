@@ -1,4 +1,4 @@
-"""How a client, or the ranker, connects to a service."""
+"""Connects a client, or the ranker, to a service, with load balancing and retries."""
 
 import json
 import time
@@ -55,7 +55,7 @@ _LAST_TRY_OPTIONS = [*_OPTIONS, ("grpc.enable_retries", 0), ("grpc.min_reconnect
 
 
 class Stubs:
-    """Both services' methods on one channel."""
+    """Holds both services' stubs on one channel."""
 
     def __init__(self, channel: grpc.Channel) -> None:
         self.ranker, self.encoder = RankerServiceStub(channel), EncoderServiceStub(channel)
@@ -65,7 +65,7 @@ StubMethod = Callable[[Stubs], "grpc.UnaryUnaryMultiCallable[Request, Response]"
 
 
 class _Channels:
-    """A pool of channels, since a server's workers share out connections and not calls.
+    """Holds a pool of channels, since a server's workers share out connections and not calls.
 
     A channel that could not connect fails every call until its backoff ends, even if the server is up by then. So a
     call that finds no server has a last try on a new channel, which connects at once.
@@ -74,7 +74,7 @@ class _Channels:
     _transport: Any
 
     def __init__(self, target: str, credentials: Credentials, count: int, name: str = "") -> None:
-        """`name` stands for the target in errors."""
+        """Opens `count` channels. `name` stands for the target in errors."""
         self._name = name or target
         self._target = f"ipv4:{target}" if "," in target and target[0].isdigit() else target
         self._secure, self._metadata = credentials.for_channel(), credentials.metadata()
@@ -88,9 +88,12 @@ class _Channels:
 
 
 class BlockingChannels(_Channels):
+    """Makes blocking calls over a pool of channels, in round robin."""
+
     _transport = grpc
 
     def call(self, method: "StubMethod[Request, Response]", request: Request, timeout: float) -> Response:
+        """Returns the method's response within `timeout` seconds, or raises a BacklistError."""
         start = time.monotonic()
         with _raising_backlist_errors(self._name):
             try:
@@ -101,14 +104,19 @@ class BlockingChannels(_Channels):
                 return method(Stubs(channel))(request, timeout=timeout, metadata=self._metadata)
 
     def close(self) -> None:
+        """Closes every channel."""
         for channel in self._channels:
             channel.close()
 
 
 class AsyncChannels(_Channels):
+    """Makes asyncio calls over a pool of channels, in round robin."""
+
     _transport = grpc.aio
 
     async def call(self, method: "StubMethod[Request, Response]", request: Request, timeout: float) -> Response:
+        """Returns the method's response within `timeout` seconds, or raises a BacklistError."""
+
         def ask(stubs: Stubs) -> Awaitable[Response]:
             return cast(Awaitable[Response], method(stubs)(request, timeout=timeout, metadata=self._metadata))
 
@@ -122,6 +130,7 @@ class AsyncChannels(_Channels):
                 return await ask(Stubs(channel))
 
     async def close(self) -> None:
+        """Closes every channel."""
         for channel in self._channels:
             await channel.close()
 

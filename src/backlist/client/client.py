@@ -43,42 +43,49 @@ class _Connection(Generic[Channels]):
 
 
 class Client(_Connection[BlockingChannels]):
-    """Safe to share between threads. A failed call raises a `BacklistError`."""
+    """Calls a server and waits for its answer. Threads may share one. A failed call raises a `BacklistError`."""
 
     _channels_type = BlockingChannels
 
     def recommend(self, model: str, **fields: Unpack[RecommendFields]) -> ranker_pb2.RecommendResponse:
+        """Returns a list for a session, a user or both."""
         return self._call(lambda stubs: stubs.ranker.Recommend, recommend_request(model, **fields))
 
     def batch_recommend(self, requests: Iterable[ranker_pb2.RecommendRequest]) -> list[ranker_pb2.RecommendResponse]:
+        """Returns a list for each request, in order. `recommend_request` builds them."""
         request = ranker_pb2.BatchRecommendRequest(requests=requests)
         return list(self._call(lambda stubs: stubs.ranker.BatchRecommend, request).responses)
 
     def similar_items(
         self, model: str, item_id: str, **fields: Unpack[SimilarFields]
     ) -> ranker_pb2.SimilarItemsResponse:
+        """Returns the items that are most like one item."""
         request = ranker_pb2.SimilarItemsRequest(model=model, item_id=item_id, **message_fields(fields))
         return self._call(lambda stubs: stubs.ranker.SimilarItems, request)
 
     def encode(self, model: str, **fields: Unpack[EncodeFields]) -> Query:
-        """Needs the address of an encoder, or of `backlist serve`."""
+        """Returns a subject's query. It needs the address of an encoder, or of `backlist serve`."""
         return self._call(
             lambda stubs: stubs.encoder.Encode, encoder_pb2.EncodeRequest(model=model, **message_fields(fields))
         ).query
 
     def batch_encode(self, requests: Iterable[encoder_pb2.EncodeRequest]) -> list[Query]:
+        """Returns a query for each request, in order."""
         request = encoder_pb2.BatchEncodeRequest(requests=requests)
         return [response.query for response in self._call(lambda stubs: stubs.encoder.BatchEncode, request).responses]
 
     def rank(self, model: str, query: Query, **fields: Unpack[ListFields]) -> ranker_pb2.RankResponse:
+        """Returns a list for a query that `encode` gave."""
         return self._call(
             lambda stubs: stubs.ranker.Rank, ranker_pb2.RankRequest(model=model, query=query, **message_fields(fields))
         )
 
     def list_models(self) -> list[ranker_pb2.ModelVersion]:
+        """Returns every version that the server has loaded, with its labels."""
         return list(self._call(lambda stubs: stubs.ranker.ListModels, ranker_pb2.ListModelsRequest()).models)
 
     def close(self) -> None:
+        """Closes the connections."""
         self._channels.close()
 
     def __enter__(self) -> Self:
@@ -92,30 +99,35 @@ class Client(_Connection[BlockingChannels]):
 
 
 class AsyncClient(_Connection[AsyncChannels]):
-    """`Client` for asyncio. Make it inside the event loop that uses it."""
+    """Offers the calls of `Client` to asyncio. Make it inside the event loop that uses it."""
 
     _channels_type = AsyncChannels
 
     async def recommend(self, model: str, **fields: Unpack[RecommendFields]) -> ranker_pb2.RecommendResponse:
+        """Returns a list for a session, a user or both."""
         return await self._call(lambda stubs: stubs.ranker.Recommend, recommend_request(model, **fields))
 
     async def batch_recommend(
         self, requests: Iterable[ranker_pb2.RecommendRequest]
     ) -> list[ranker_pb2.RecommendResponse]:
+        """Returns a list for each request, in order. `recommend_request` builds them."""
         request = ranker_pb2.BatchRecommendRequest(requests=requests)
         return list((await self._call(lambda stubs: stubs.ranker.BatchRecommend, request)).responses)
 
     async def similar_items(
         self, model: str, item_id: str, **fields: Unpack[SimilarFields]
     ) -> ranker_pb2.SimilarItemsResponse:
+        """Returns the items that are most like one item."""
         request = ranker_pb2.SimilarItemsRequest(model=model, item_id=item_id, **message_fields(fields))
         return await self._call(lambda stubs: stubs.ranker.SimilarItems, request)
 
     async def encode(self, model: str, **fields: Unpack[EncodeFields]) -> Query:
+        """Returns a subject's query. It needs the address of an encoder, or of `backlist serve`."""
         request = encoder_pb2.EncodeRequest(model=model, **message_fields(fields))
         return (await self._call(lambda stubs: stubs.encoder.Encode, request)).query
 
     async def batch_encode(self, requests: Iterable[encoder_pb2.EncodeRequest]) -> list[Query]:
+        """Returns a query for each request, in order."""
         request = encoder_pb2.BatchEncodeRequest(requests=requests)
         return [
             response.query
@@ -123,13 +135,16 @@ class AsyncClient(_Connection[AsyncChannels]):
         ]
 
     async def rank(self, model: str, query: Query, **fields: Unpack[ListFields]) -> ranker_pb2.RankResponse:
+        """Returns a list for a query that `encode` gave."""
         request = ranker_pb2.RankRequest(model=model, query=query, **message_fields(fields))
         return await self._call(lambda stubs: stubs.ranker.Rank, request)
 
     async def list_models(self) -> list[ranker_pb2.ModelVersion]:
+        """Returns every version that the server has loaded, with its labels."""
         return list((await self._call(lambda stubs: stubs.ranker.ListModels, ranker_pb2.ListModelsRequest())).models)
 
     async def close(self) -> None:
+        """Closes the connections."""
         await self._channels.close()
 
     async def __aenter__(self) -> Self:

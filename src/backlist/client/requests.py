@@ -12,6 +12,8 @@ Where = Mapping[str, str | Iterable[str] | Mapping[str, Any]] | Iterable[pb.Cond
 
 
 class SubjectFields(TypedDict, total=False):
+    """Lists the keywords that say whom a list is for."""
+
     session: Iterable[str]
     user_id: str
     visitor_id: str
@@ -20,6 +22,8 @@ class SubjectFields(TypedDict, total=False):
 
 
 class ListFields(TypedDict, total=False):
+    """Lists the keywords that choose a list's length, its novelty and its filter."""
+
     count: int
     mode: Literal["accurate", "balanced", "novel"]
     x: float
@@ -33,21 +37,26 @@ class ListFields(TypedDict, total=False):
 
 
 class VersionFields(TypedDict, total=False):
+    """Lists the keywords that choose a model's version."""
+
     version: str
     label: str
 
 
-class EncodeFields(SubjectFields, VersionFields, total=False): ...
+class EncodeFields(SubjectFields, VersionFields, total=False):
+    """Lists the keywords of `Client.encode`."""
 
 
-class SimilarFields(ListFields, VersionFields, total=False): ...
+class SimilarFields(ListFields, VersionFields, total=False):
+    """Lists the keywords of `Client.similar_items`."""
 
 
-class RecommendFields(SubjectFields, ListFields, VersionFields, total=False): ...
+class RecommendFields(SubjectFields, ListFields, VersionFields, total=False):
+    """Lists the keywords of `Client.recommend`."""
 
 
 def recommend_request(model: str, **fields: Unpack[RecommendFields]) -> ranker_pb2.RecommendRequest:
-    """A request as `Client.recommend` would send it, for `Client.batch_recommend`."""
+    """Returns the request that `Client.recommend` would send, for `Client.batch_recommend`."""
     return ranker_pb2.RecommendRequest(model=model, **message_fields(fields))
 
 

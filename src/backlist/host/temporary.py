@@ -1,4 +1,4 @@
-"""Private temporary folders that do not outlast their process, however it ends."""
+"""Makes private temporary folders that do not outlast their process, however it ends."""
 
 import fcntl
 import os
@@ -16,7 +16,10 @@ _CLEANER = 'trap "" HUP INT TERM; read -r _; rm -rf -- "$0"'
 
 @contextmanager
 def temporary_folder(parent: Path | None = None, prefix: str = "backlist-") -> Iterator[Path]:
-    """If this process is killed, a waiting shell deletes the folder. If both are, the next caller does."""
+    """Yields a new folder, and deletes it afterwards.
+
+    If this process is killed, a waiting shell deletes the folder. If both are, the next caller does.
+    """
     with ExitStack() as stack:
         name = stack.enter_context(TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True))
         folder = Path(name).absolute()

@@ -1,1 +1,1 @@
-"""Between the API's messages and a bundle's arrays: checks, costs and codecs."""
+"""Parses and checks the API's messages, estimates their cost, and converts them to and from a bundle's arrays."""

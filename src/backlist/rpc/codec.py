@@ -1,4 +1,4 @@
-"""Parses requests, after finding out from their wire format how much memory that will take."""
+"""Reads and writes protobuf's wire format, and finds out before parsing how much memory a request will take."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ _NO_MESSAGE = -1
 
 
 class ProtobufCodec:
-    """Parses one type of request, which must not be recursive."""
+    """Parses one type of request, which must not be recursive, and serializes its responses."""
 
     def __init__(self, descriptor: Descriptor) -> None:
         self._type = GetMessageClass(descriptor)
@@ -37,7 +37,7 @@ class ProtobufCodec:
         _count_values(np.frombuffer(b"", np.uint8), self._schema)  # Compiles now, not in the first large call.
 
     def footprint(self, payload: bytes) -> int:
-        """The bytes of the payload, its parsed form and one working copy. Refuses one with too many values."""
+        """Returns the bytes of the payload, its parsed form and one working copy. Refuses too many values."""
         if len(payload) <= _UNSCANNED_BYTES:
             return len(payload) * _MESSAGE_BYTES // 2
         valid, messages, strings = _count_values(np.frombuffer(payload, np.uint8), self._schema)
@@ -48,6 +48,7 @@ class ProtobufCodec:
         return 3 * len(payload) + _MESSAGE_BYTES * messages + _STRING_BYTES * strings
 
     def parse(self, payload: bytes) -> Any:
+        """Returns the request, or raises InputError."""
         try:
             return self._type.FromString(payload)
         except DecodeError as error:
@@ -63,7 +64,7 @@ class ProtobufCodec:
 
 @kernel
 def _count_values(data: Array, schema: Ints) -> tuple[bool, int, int]:
-    """Whether the wire format is well formed, and how many nested messages and strings it holds."""
+    """Returns whether the wire format is well formed, and how many nested messages and strings it holds."""
     types, ends = np.zeros(len(schema), np.int64), np.full(len(schema), len(data))  # A stack of the open messages.
     at = depth = messages = strings = 0
     while at < len(data):
@@ -95,7 +96,7 @@ def _count_values(data: Array, schema: Ints) -> tuple[bool, int, int]:
 
 @kernel
 def _varint(data: Array, at: int) -> tuple[int, int]:
-    """Its value and its end, which is past the data's if it is cut short or too long."""
+    """Returns a varint's value and its end, which is past the data's if it is cut short or too long."""
     value = 0
     for position in range(at, min(at + 10, len(data))):
         value |= (int(data[position]) & 127) << 7 * (position - at)

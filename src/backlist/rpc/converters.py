@@ -1,4 +1,4 @@
-"""Between the API's messages, which hold ids, and batches, which hold a bundle's rows."""
+"""Converts between the API's messages, which hold ids, and batches of arrays, which hold a bundle's rows."""
 
 import math
 from collections import defaultdict

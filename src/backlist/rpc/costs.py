@@ -19,23 +19,25 @@ _SUBJECT, _CONDITION = 50, 50
 
 
 def subject_cost(events: int) -> int:
+    """Returns the cost of encoding a subject that has this many events."""
     return _SUBJECT + events
 
 
 def trained_items(bundle: Bundle, subject: Subject) -> int:
-    """The length of a trained user's history, all of which their query holds."""
+    """Returns the length of a trained user's history, all of which their query holds."""
     row, offsets = bundle.users.rows.get(subject.user_id), bundle.users.seen.offsets
     return 0 if row is None else int(offsets.item(row + 1) - offsets.item(row))
 
 
 def filter_cost(message: Filter) -> int:
+    """Returns the cost of turning a filter into a mask of eligible items."""
     ids = len(message.exclude_item_ids) + len(message.allow_item_ids)
     ids += sum([len(condition.any_of) + len(condition.none_of) for condition in message.conditions])
     return ids // IDS_PER_UNIT + _CONDITION * len(message.conditions)
 
 
 def slices(jobs: Sequence[Job], costs: Sequence[int]) -> Iterator[Sequence[Job]]:
-    """Consecutive runs of jobs that each cost at most `SLICE_COST`, or hold a single job."""
+    """Yields consecutive runs of jobs that each cost at most `SLICE_COST`, or hold a single job."""
     start = total = 0
     for position, cost in enumerate(costs):
         if total and total + cost > SLICE_COST:

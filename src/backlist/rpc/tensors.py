@@ -1,4 +1,4 @@
-"""A batch of queries on its way from the encoder to the ranker, as named tensors in the safetensors format.
+"""Packs a batch of queries for its way from the encoder to the ranker, as named tensors in safetensors.
 
 Both sides hold the same version, so items travel as its row numbers.
 """
@@ -20,13 +20,15 @@ def pack_queries(queries: Queries, unknown: UnknownIds) -> EncodePackedResponse:
     embeddings = queries.embeddings
     rows = (queries.seen, queries.disliked, embeddings.boosted)
     tensors = {
-        "vectors": embeddings.vectors,
-        "state": embeddings.state,
-        "profiles": queries.profiles,
-        "boosts": embeddings.boosts,
-        "sources": embeddings.sources,
-        "last": queries.last,
+        "vectors": embeddings.vectors,  # [queries, dimensions]
+        "state": embeddings.state,  # [queries, state width]
+        "profiles": queries.profiles,  # [queries, 2]
+        "boosts": embeddings.boosts,  # [boosted items]
+        "sources": embeddings.sources,  # [queries]
+        "last": queries.last,  # [queries]
+        # [4, queries]: how many seen, disliked, boosted and unknown items each has.
         "lengths": np.array([*(own.lengths for own in rows), list(map(len, unknown))]),
+        # All seen items, then all disliked ones, then all boosted ones.
         "items": np.concatenate([own.values for own in rows], dtype=np.int32, casting="unsafe"),
     }
     return EncodePackedResponse(

@@ -10,7 +10,7 @@ _EARLIEST_TIME, _LATEST_TIME = 0, 2**33
 
 
 def check_subject(subject: pb.Subject) -> int:
-    """Returns its number of events."""
+    """Returns the subject's number of events, or raises InputError."""
     history = subject.history
     events = len(subject.session) + len(history)
     limits.check_size("events in a subject", events, limits.MAX_SUBJECT_EVENTS)
@@ -24,7 +24,7 @@ def check_subject(subject: pb.Subject) -> int:
 
 
 def check_query(query: pb.Query, catalogue_items: int) -> int:
-    """Returns its number of seen and unknown ids. The limits are the most that `Encode` can return."""
+    """Returns the query's number of seen and unknown ids, or raises InputError if `Encode` gives none so long."""
     # A trained user's history holds each item once at most, and the subject's own events follow it.
     longest_history = catalogue_items + limits.MAX_SUBJECT_EVENTS
     limits.check_size("seen ids", len(query.seen_item_ids), longest_history)

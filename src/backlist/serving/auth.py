@@ -11,7 +11,7 @@ from backlist.security import File, check_tls_files, clean_token
 
 @dataclass(frozen=True)
 class ServerCredentials:
-    """A server's."""
+    """Holds the certificates and tokens that a server requires of its callers."""
 
     tokens: tuple[str, ...] = field(default=(), repr=False)  # Any of them will do, so that one can be replaced.
     cert_file: File = None
@@ -20,6 +20,7 @@ class ServerCredentials:
     allow_unauthenticated: bool = False
 
     def check(self, host: str) -> None:
+        """Raises InputError if the files are unusable, or if a server on `host` would be open to strangers."""
         check_tls_files(self.cert_file, self.key_file, self.client_ca_file)
         if self.client_ca_file and not self.cert_file:
             raise InputError("--tls-client-ca needs --tls-cert and --tls-key")
@@ -30,6 +31,7 @@ class ServerCredentials:
             )
 
     def authenticate(self, authorization: str) -> None:
+        """Raises UnauthenticatedError unless this `authorization` header holds an accepted bearer token."""
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not any(
             hmac.compare_digest(token.encode(), own.encode()) for own in self.tokens
@@ -38,7 +40,7 @@ class ServerCredentials:
 
 
 def read_tokens(token: str | None, file: File) -> tuple[str, ...]:
-    """From an option, and from a file with one on each line."""
+    """Returns the accepted tokens: one from an option, and one from each line of a file."""
     lines = Path(file).read_text("utf-8-sig").split() if file else []
     if file and not lines:
         raise InputError(f"{file} holds no token")
@@ -46,6 +48,7 @@ def read_tokens(token: str | None, file: File) -> tuple[str, ...]:
 
 
 def is_loopback(host: str) -> bool:
+    """Returns whether only this machine can reach the host."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -27,7 +27,7 @@ _RETRY_SECONDS = 5
 
 @dataclass
 class _ModelState(Generic[Loaded]):
-    """Never changed once requests can see it, so that they need no lock."""
+    """Holds one model's loaded versions and labels. It is copy-on-write, so that requests need no lock."""
 
     versions: dict[str, Loaded] = field(default_factory=dict)
     labels: dict[str, list[str]] = field(default_factory=dict)  # The label's version, then those it had before.
@@ -37,7 +37,7 @@ class _ModelState(Generic[Loaded]):
 
 
 class ModelWatcher(Generic[Loaded]):
-    """Holds each label's version and the one before it, and older ones for `keep_seconds` more."""
+    """Keeps each label's version and the one before it loaded, and older ones for `keep_seconds` more."""
 
     def __init__(
         self, store: Store, build: Callable[[Bundle], Loaded], names: tuple[str, ...] = (), keep_seconds: float = 30
@@ -51,6 +51,7 @@ class ModelWatcher(Generic[Loaded]):
         self._awaited: frozenset[str] | None = None  # The models that readiness waits for; None before the first look.
 
     def resolve(self, model: str, version: str = "", label: str = "", subject: Subject | None = None) -> list[Loaded]:
+        """Returns the version that a request means, then those to fall back on. See `VersionResolver`."""
         own = self._models.get(model)
         if own is None:
             raise (
@@ -70,7 +71,7 @@ class ModelWatcher(Generic[Loaded]):
         return [own.versions[name] for name in chain]
 
     def loaded(self) -> list[tuple[Loaded, list[str]]]:
-        """Every loaded version, with the labels that point at it."""
+        """Returns every loaded version, with the labels that point at it."""
         return [
             (loaded, [label for label, chain in own.labels.items() if chain[0] == version])
             for _, own in sorted(self._models.items())
@@ -78,7 +79,7 @@ class ModelWatcher(Generic[Loaded]):
         ]
 
     def complete(self) -> bool:
-        """Whether every model that was named, or had a `stable` label when the server started, has loaded.
+        """Returns whether every model that was named, or had a `stable` label at the start, has loaded.
 
         One that is published later does not count: if it were broken, every replica would leave service at once.
         """
@@ -97,7 +98,10 @@ class ModelWatcher(Generic[Loaded]):
                 return
 
     def refresh(self, *, with_previous: bool = True) -> None:
-        """A server starts sooner without the previous versions, which its first look at the store then adds."""
+        """Reads the store once, and loads and unloads versions to match it.
+
+        A server starts sooner without the previous versions, which its first poll then adds.
+        """
         names = sorted({*(self._names or self._store.models()), *self._models})
         for name in names:
             before = self._models.get(name, _ModelState())

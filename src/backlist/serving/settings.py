@@ -1,4 +1,4 @@
-"""How a server is to run."""
+"""Says how a server is to run and where it listens."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from backlist.serving.auth import ServerCredentials
 
 @dataclass(frozen=True)
 class ServerSettings:
+    """Holds the options that `serve`, `encoder` and `ranker` have in common."""
+
     store: str
     models: tuple[str, ...]  # All of the store's, if empty.
     host: str
@@ -27,10 +29,12 @@ class ServerSettings:
 
 
 def address(host: str, port: int) -> str:
+    """Returns HOST:PORT, with brackets around an IPv6 host."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def bind(add_port: Callable[[str], int], host: str, port: int) -> int:
+    """Listens by calling `add_port`, and returns the port that it got. A taken one raises InputError."""
     try:
         return add_port(address(host, port))
     except RuntimeError as error:

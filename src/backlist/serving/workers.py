@@ -28,6 +28,7 @@ Serve = Callable[[ServerSettings, Announce], None]
 
 
 def run(name: str, serve: Serve, settings: ServerSettings) -> None:
+    """Runs `serve` in each worker until the server is stopped. `name` names the service in traces."""
     serve = partial(_serve_with_traces, name, serve)
     settings.credentials.check(settings.host)
     log_as_json()
@@ -59,7 +60,7 @@ def _announce(probes: Probes, host: str, port: int | None) -> None:
 
 
 def _reserved(host: str, port: int) -> socket.socket:
-    """Bound before it is marked as shared, so that a port that another server has is refused."""
+    """Returns a socket that holds the port. It is bound before it is shared, so that a taken port is refused."""
     reservation = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
@@ -72,7 +73,7 @@ def _reserved(host: str, port: int) -> socket.socket:
 
 
 def _supervise(serve: Serve, settings: ServerSettings) -> None:
-    """If one worker ends, so do all: whatever restarts the server then gets a whole one."""
+    """Runs the workers. If one ends, so do all: whatever restarts the server then gets a whole one."""
     spawn = multiprocessing.get_context("spawn")  # gRPC does not survive a fork.
     pipes = [spawn.Pipe(duplex=False) for _ in range(settings.workers)]
     metric_pipes = [spawn.Pipe() for _ in pipes]

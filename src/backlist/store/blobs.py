@@ -1,4 +1,4 @@
-"""Named blobs in a folder or under an S3 prefix. Each write is atomic."""
+"""Reads and writes named blobs in a folder or under an S3 prefix. Each write is atomic."""
 
 import random
 import time
@@ -33,7 +33,7 @@ def reaching(location: str, *, missing_ok: bool = True) -> Iterator[None]:
 
 
 class Blobs:
-    """Reading one that is not there raises FileNotFoundError."""
+    """Gives access to the blobs at one location, by path. Reading one that is not there raises FileNotFoundError."""
 
     def __init__(self, location: str | Path, *, create: bool = False) -> None:
         self.location = str(location)
@@ -51,17 +51,18 @@ class Blobs:
         self._store = self._backend.store
 
     def folders(self) -> list[str]:
+        """Returns the names of the top-level folders, in order."""
         with reaching(self.location):
             return sorted(self._store.list_with_delimiter()["common_prefixes"])
 
     def under(self, folder: str) -> dict[str, datetime]:
-        """When each object below a folder was written, by its path from there, in order."""
+        """Returns when each blob below a folder was written, by its path from there, in order."""
         with reaching(self.location):
             entries = self._store.list(folder).collect()
         return dict(sorted((entry["path"].removeprefix(f"{folder}/"), entry["last_modified"]) for entry in entries))
 
     def find(self, path: str) -> bytes | None:
-        """A small object's content, or None if there is no such object."""
+        """Returns a small blob's content, or None if there is no such blob."""
         return self._tagged(path)[0]
 
     def _tagged(self, path: str) -> tuple[bytes | None, str | None]:
@@ -72,7 +73,7 @@ class Blobs:
         return None, None
 
     def read(self, path: str) -> memoryview:
-        """Writable, so that arrays can use it in place."""
+        """Returns a blob's content in writable memory, so that arrays can use it in place."""
         size, chunks = self._chunks(path)
         content = np.empty(size, np.uint8).data  # NumPy asks for huge pages, which are quicker to fill and to use.
         for start, chunk in zip(range(0, size, _CHUNK), chunks, strict=False):
@@ -80,13 +81,13 @@ class Blobs:
         return content
 
     def download(self, path: str, file: Path) -> None:
-        """A failure to write `file` is no fault of the store, and stays an OSError."""
+        """Copies a blob to a file. A failure to write the file is no fault of the store, and stays an OSError."""
         _, chunks = self._chunks(path)
         with file.open("wb") as target:
             target.writelines(chunks)
 
     def _chunks(self, path: str) -> tuple[int, Iterable[Bytes]]:
-        """With the size. What is small may be replaced at any time, and comes in one request."""
+        """Returns a blob's size and its chunks. A small one may be replaced at any time, so it is one request."""
         with reaching(self.location):
             response = self._store.get(path)
             if (size := response.meta["size"]) <= _CHUNK:
@@ -103,14 +104,14 @@ class Blobs:
             return self._store.get(path, options={"range": (start, end), "if_match": e_tag}).bytes()
 
     def write(self, path: str, content: bytes | Path, *, private: bool = True) -> None:
-        """In a folder, only the owner and the group can read a `private` object."""
+        """Creates or replaces a blob. In a folder, only the owner and the group can read a `private` one."""
         with reaching(self.location, missing_ok=False):
             self._backend.write(path, content, private)
 
     def update(self, path: str, change: Callable[[bytes | None], bytes | None]) -> None:
-        """Read, modify and write of a small object, by optimistic concurrency: a conflict calls `change` again.
+        """Changes a small blob by optimistic concurrency: after a conflict it calls `change` again.
 
-        None stands for no object, so `change` can create and delete. The object is not private.
+        None stands for no blob, so `change` can create and delete. The blob is not private.
         """
         deadline = time.monotonic() + _CONTENTION_SECONDS
         while time.monotonic() < deadline:
@@ -123,5 +124,6 @@ class Blobs:
         raise UnavailableError(f"cannot change {path} in {self.location}: another process keeps it busy")
 
     def delete(self, path: str) -> None:
+        """Deletes a blob, if it exists."""
         with suppress(FileNotFoundError), reaching(self.location):
             self._store.delete(path)

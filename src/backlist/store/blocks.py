@@ -1,4 +1,4 @@
-"""A store's block lists, each an append-only log of changes."""
+"""Keeps a store's block lists, each as an append-only log of changes."""
 
 import secrets
 from collections.abc import Iterable
@@ -13,13 +13,15 @@ from backlist.store.layout import back_up, backup_of, describe_damage, names_in,
 
 
 class BlockChange(BaseModel, frozen=True):
+    """Says that some items were blocked, or unblocked."""
+
     blocked: bool
     item_ids: list[str]
 
 
 @dataclass(frozen=True)
 class StoredChange:
-    """A change file as it was read."""
+    """Holds a change as it was read from its file, with any damage that was found."""
 
     change: BlockChange
     written: datetime
@@ -29,22 +31,26 @@ class StoredChange:
 
 @dataclass(frozen=True)
 class BlockList:
+    """Holds a model's changes, and the items that are blocked after all of them."""
+
     changes: dict[str, StoredChange] = field(default_factory=dict)  # By path, oldest first.
     item_ids: frozenset[str] = frozenset()
 
     @property
     def damage(self) -> list[str]:
+        """The description of each damaged change."""
         return [stored.damage for stored in self.changes.values() if stored.damage]
 
 
 class BlockFiles:
-    """Remembers each change that it has read whole, so that later damage to its file unblocks nothing."""
+    """Reads and appends changes. It remembers those read whole, so that later damage unblocks nothing."""
 
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         self._lists: dict[str, BlockList] = {}
 
     def read(self, model: str) -> BlockList:
+        """Returns a model's block list. Only new, rewritten and damaged files are fetched."""
         known, changes = self._lists.get(model, BlockList()), {}
         for name, written in names_in(self._blobs, path_of(model, "blocks")).items():
             path = path_of(model, "blocks", name)
@@ -57,6 +63,7 @@ class BlockFiles:
         return known
 
     def append(self, model: str, item_ids: Iterable[str], blocked: bool) -> None:
+        """Stores one change, with its backup."""
         path = path_of(model, "blocks", f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(4)}")
         content = BlockChange(blocked=blocked, item_ids=list(item_ids)).model_dump_json().encode()
         self._blobs.write(path, content, private=False)

@@ -1,4 +1,4 @@
-"""A folder as a backend of `Blobs`: durable atomic writes, file permissions and conditional writes."""
+"""Keeps blobs in a folder, with durable atomic writes, file permissions and conditional writes."""
 
 import fcntl
 import logging
@@ -17,18 +17,20 @@ _ATTEMPTS = 3
 
 
 class Folder:
+    """Writes blobs to a local or mounted file system."""
+
     def __init__(self, root: Path, create: bool) -> None:
         self._root, self.store = root, LocalStore(root, mkdir=create, automatic_cleanup=True)
 
     def write(self, path: str, content: bytes | Path, private: bool) -> None:
-        """A `private` file is closed to all but its owner and its group, whatever the umask allows."""
+        """Replaces a file. A `private` one is closed to all but its owner and its group, whatever the umask."""
         for _ in range(_ATTEMPTS - 1):
             with suppress(FileNotFoundError):  # Another process found the folder empty and removed it.
                 return _replace(self._root / path, content, private)
         return _replace(self._root / path, content, private)
 
     def swap(self, path: str, before: bytes | None, e_tag: str | None, after: bytes | None) -> bool:
-        """Compare-and-swap under the store's lock, which ends with its process. None stands for no file."""
+        """Does a compare-and-swap under the store's lock, and returns whether it won. None stands for no file."""
         file, lock = self._root / path, self._open_lock()
         try:
             if not self._acquire(lock) or (file.read_bytes() if file.exists() else None) != before:

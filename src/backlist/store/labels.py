@@ -1,4 +1,4 @@
-"""A store's label files: conditional updates, and what stands in for a damaged one."""
+"""Keeps a store's label files, with conditional updates and recovery from damage."""
 
 import logging
 from collections.abc import Callable
@@ -16,7 +16,10 @@ logger = logging.getLogger(__name__)
 
 
 class Label(BaseModel, frozen=True, allow_inf_nan=False):
-    """Unknown fields are ignored. Servers of the first release refuse them, so add none while those may run."""
+    """Points a name such as `stable` at a version, and remembers the versions before it.
+
+    Unknown fields are ignored. Servers of the first release refuse them, so add none while those may run.
+    """
 
     version: str = Field(pattern=f"^{NAME.pattern}$")
     previous: str | None = None  # Servers keep it loaded.
@@ -27,7 +30,7 @@ class Label(BaseModel, frozen=True, allow_inf_nan=False):
 
 @dataclass(frozen=True)
 class LabelState:
-    """A label file as it was read. With neither field, there is no such file."""
+    """Holds a label file as it was read. With neither field, there is no such file."""
 
     label: Label | None = None  # For a damaged file, what it held, if that is known for sure.
     damage: str | None = None
@@ -37,16 +40,21 @@ Changed = TypeVar("Changed", bound=Label | None)
 
 
 class LabelFiles:
+    """Reads, moves and backs up labels."""
+
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
 
     def names(self, model: str) -> list[str]:
+        """Returns the names of a model's labels, damaged ones included."""
         return list(names_in(self._blobs, path_of(model, "labels")))
 
     def read(self, model: str, name: str) -> LabelState:
+        """Returns a label's state, recovered where its file is damaged."""
         return self._state(model, name, self._blobs.find(path_of(model, "labels", name)))
 
     def read_all(self, model: str) -> dict[str, LabelState]:
+        """Returns the state of each of a model's labels, by name."""
         return {name: state for name in self.names(model) if (state := self.read(model, name)) != LabelState()}
 
     def update(self, model: str, name: str, change: Callable[[LabelState], Changed]) -> Changed:
@@ -72,6 +80,7 @@ class LabelFiles:
         return results[-1]
 
     def mark(self, model: str, version: str) -> None:
+        """Records that a label has just come to this version or left it, so that `prune` spares it."""
         self._blobs.write(path_of(model, "labelled", version), version.encode(), private=False)
 
     def back_up(self, model: str, *removed: str) -> None:
@@ -96,7 +105,7 @@ class LabelFiles:
         return LabelState(self._recover(model, name), describe_damage(self._blobs, path_of(model, "labels", name)))
 
     def _recover(self, model: str, name: str) -> Label | None:
-        """Never guesses: the newest version may be one that the gate refused or that was rolled back."""
+        """Returns what a damaged label held, if that is sure: the newest version may be a rejected one."""
         marks = names_in(self._blobs, path_of(model, "labelled"))
         written = names_in(self._blobs, backup_of(path_of(model, "labels"))).get(name)
         backup = _parse(self._blobs.find(backup_of(path_of(model, "labels", name))) or b"")

@@ -24,7 +24,7 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
 def check_name(kind: str, name: str) -> str:
-    """Names become paths, so none may reach outside the store."""
+    """Returns the name, or raises InputError. Names become paths, so none may reach outside the store."""
     if not NAME.fullmatch(name):
         raise InputError(
             f"{quoted(name)} is no valid {kind} name: use up to 100 letters, digits, '.', '_' and '-', "
@@ -34,21 +34,23 @@ def check_name(kind: str, name: str) -> str:
 
 
 def path_of(model: str, kind: str, name: str | None = None) -> str:
+    """Returns the path of a model's folder of this kind, or of one entry in it."""
     folder = f"{check_name('model', model)}/{kind}"
     return folder if name is None else f"{folder}/{check_name(kind.removesuffix('s'), name)}"
 
 
 def names_in(blobs: Blobs, folder: str) -> dict[str, datetime]:
-    """When each file of a folder was written, in the order of their names. Unfinished writes are left out."""
+    """Returns when each file of a folder was written, in the order of their names, without unfinished writes."""
     return {name: written for name, written in blobs.under(folder).items() if NAME.fullmatch(name)}
 
 
 def backup_of(path: str) -> str:
+    """Returns the path of a file's backup."""
     return path.replace("/", "/backups/", 1)
 
 
 def back_up(blobs: Blobs, path: str, content: bytes) -> None:
-    """A backup that cannot be written must not stop a release or a block."""
+    """Writes a file's backup. A failure is only logged, since it must not stop a release or a block."""
     try:
         blobs.write(backup_of(path), content, private=False)
     except UnavailableError as error:
@@ -56,4 +58,5 @@ def back_up(blobs: Blobs, path: str, content: bytes) -> None:
 
 
 def describe_damage(blobs: Blobs, path: str) -> str:
+    """Returns the sentence that reports a damaged file."""
     return f"{path} in {blobs.location} is damaged"

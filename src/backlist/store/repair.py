@@ -18,16 +18,20 @@ from backlist.store.store import Store, manifest_path
 
 @dataclass(frozen=True)
 class Damage:
+    """Holds one problem and the action that mends it."""
+
     problem: str
     mend: Callable[[], str]  # Returns what it did.
 
 
 class Repair:
+    """Inspects and mends one model of a store."""
+
     def __init__(self, store: Store, model: str) -> None:
         self._store, self._blobs, self._model = store, store.blobs, model
 
     def damage(self) -> Iterator[Damage]:
-        """Reads only the small files. Labels come first, since their recovery depends on the marks' times."""
+        """Yields the damage to small files. Labels come first, since their recovery depends on the marks' times."""
         for name, state in self._store.label_files.read_all(self._model).items():
             if state.damage:
                 yield Damage(state.damage, partial(self._mend_label, name))
@@ -112,7 +116,7 @@ class Repair:
 
 
 def _has_newer_format(manifest: bytes) -> bool:
-    """A later Backlist may read it, so it must not be touched."""
+    """Returns whether the manifest is for a later Backlist, in which case it must not be touched."""
     with suppress(ValueError, KeyError, TypeError):
         return bool(json.loads(manifest)["format_version"] > FORMAT_VERSION)
     return False

@@ -1,4 +1,4 @@
-"""Which loaded version a request means."""
+"""Finds the loaded version that a request means."""
 
 from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
@@ -9,6 +9,8 @@ from backlist.v1.types_pb2 import Subject
 
 
 class Servable(Protocol):
+    """Answers for one version. A server builds one from each bundle that it loads."""
+
     def block(self, item_ids: frozenset[str]) -> None:
         """Replaces the items that no list may hold."""
 
@@ -17,20 +19,26 @@ Loaded = TypeVar("Loaded", bound=Servable, covariant=True)
 
 
 class VersionResolver(Protocol[Loaded]):
+    """Maps a request's model, version and label to loaded versions."""
+
     def resolve(
         self, model: str, version: str = "", label: str = "", subject: Subject | None = None
     ) -> Sequence[Loaded]:
-        """The version that a request means, then those to fall back on. A canary gets its share of `subject`s."""
+        """Returns the version that a request means, then those to fall back on.
+
+        A request that names no version or label may go to the canary, depending on its `subject`.
+        """
 
 
 class OnDemandResolver(Generic[Loaded]):
-    """Loads what is asked for, once. For commands and notebooks."""
+    """Loads each version when it is first asked for, and keeps it. Commands and notebooks use it."""
 
     def __init__(self, store: Store, build: Callable[[Bundle], Loaded]) -> None:
         self._store, self._build = store, build
         self._loaded: dict[tuple[str, str, str], list[Loaded]] = {}
 
     def resolve(self, model: str, version: str = "", label: str = "", subject: Subject | None = None) -> list[Loaded]:
+        """Returns the one version that a request means. A label stays where it was at its first use."""
         if (model, version, label) not in self._loaded:
             found = self._store.resolve(model, version, label)
             if (model, found, "") not in self._loaded:

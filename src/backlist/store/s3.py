@@ -1,4 +1,4 @@
-"""S3 as a backend of `Blobs`: timeouts, retries, conditional writes and readable errors."""
+"""Keeps blobs on S3, with timeouts, retries, conditional writes and readable errors."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ _PARTS_AT_ONCE = 4
 
 
 def open_s3(url: str, *, for_uploads: bool = False, if_match: str | None = None) -> S3Store:
-    """Credentials, region and endpoint come from the usual AWS_* variables."""
+    """Returns a client for an S3 prefix. Credentials, region and endpoint come from the usual AWS_* variables."""
     endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
     options: ClientConfig = {"allow_http": endpoint.startswith("http://"), "timeout": _REQUEST}
     if not for_uploads:  # S3 is rightly silent while it receives a part.
@@ -46,7 +46,7 @@ def open_s3(url: str, *, for_uploads: bool = False, if_match: str | None = None)
 
 
 def describe_error(error: Exception) -> str:
-    """The library's summary with S3's error code. The rest of S3's answer can echo keys and tokens, and is left out."""
+    """Returns the library's summary with S3's error code. The rest of S3's answer can echo keys and tokens."""
     text = str(error)
     summary = re.sub(r"(?<=://)[^/\s]*@|\?\S*|, max_retries: .*?, retry_timeout: \S+ ?", "", text.partition("\n")[0])
     summary = summary.partition("<")[0].rstrip(": ")
@@ -57,18 +57,19 @@ def describe_error(error: Exception) -> str:
 
 
 class Bucket:
-    """Who may read an object is for the bucket's policy to say, so `private` changes nothing here."""
+    """Writes blobs under an S3 prefix."""
 
     def __init__(self, url: str) -> None:
         self._url, self.store = url, open_s3(url)
 
     def write(self, path: str, content: bytes | Path, private: bool) -> None:
+        """Replaces a blob. The bucket's policy says who may read it, so `private` changes nothing here."""
         small = isinstance(content, bytes) and len(content) <= _SMALL_BYTES
         store = self.store if small else open_s3(self._url, for_uploads=True)
         store.put(path, content, max_concurrency=_PARTS_AT_ONCE)
 
     def swap(self, path: str, before: bytes | None, e_tag: str | None, after: bytes | None) -> bool:
-        """Compare-and-swap by If-Match and If-None-Match. None stands for no object."""
+        """Does a compare-and-swap by If-Match and If-None-Match, and returns whether it won. None is no blob."""
         deadline, repeated = time.monotonic() + _RETRIES.total_seconds(), False
         while True:
             try:

@@ -16,7 +16,7 @@ _COPY_SECONDS = 600
 
 
 def read_shared(blobs: Blobs, path: str, checksum: str, folder: Path) -> memoryview:
-    """Sharing only saves memory, so if the folder cannot be used this process reads a copy of its own."""
+    """Returns a blob as a shared memory map, or as a private copy if the folder cannot be used."""
     try:
         return _map_copy(blobs, path, checksum, folder)
     except OSError as error:

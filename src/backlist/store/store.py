@@ -27,10 +27,13 @@ _REPAIR = "run `backlist models repair`"
 
 
 def manifest_path(model: str, version: str) -> str:
+    """Returns the path of a version's manifest."""
     return f"{path_of(model, 'versions', version)}/{MANIFEST_FILE}"
 
 
 class Store:
+    """Loads and saves versions, moves labels and blocks items, in a folder or under an S3 prefix."""
+
     def __init__(self, location: str | Path, *, create: bool = False, shared_folder: Path | None = None) -> None:
         """Processes that give the same `shared_folder` share the memory of the arrays that they load."""
         self.blobs = Blobs(location, create=create)
@@ -39,27 +42,30 @@ class Store:
         self._shared_folder = shared_folder
 
     def models(self) -> list[str]:
+        """Returns the names of the models, in order."""
         return list(filter(NAME.fullmatch, self.blobs.folders()))
 
     def check_model(self, model: str) -> None:
+        """Raises NotFoundError unless the store has the model."""
         if model not in (models := self.models()):
             raise NotFoundError(f"{self.location} has no model {quoted(model)}; it has: {', '.join(models) or 'none'}")
 
     def versions(self, model: str) -> list[str]:
-        """Whole versions only, oldest first."""
+        """Returns a model's whole versions, oldest first."""
         files = self.blobs.under(path_of(model, "versions"))
         folders = [path.removesuffix(f"/{MANIFEST_FILE}") for path in sorted(files, key=files.__getitem__)]
         versions = [folder for folder in folders if folder not in files and NAME.fullmatch(folder)]
-        # By the second in their names, and within one as they were written.
+        # A name gives the second of its making. Within one second, versions stay in the order of their writing.
         return sorted(versions, key=lambda version: version.rpartition("-")[0])
 
     def manifest(self, model: str, version: str) -> Manifest:
+        """Returns a version's manifest, without loading its other files."""
         return parse_manifest(self._manifest_file(model, version), model, version)
 
     def load(
         self, model: str, version: str | None = None, label: str | None = None, *, to_serve: bool = False
     ) -> Bundle:
-        """`to_serve` leaves out what only evaluation needs."""
+        """Returns a verified bundle, by default the stable one. `to_serve` leaves out what only evaluation needs."""
         version = self.resolve(model, version, label)
 
         def read(name: str, checksum: str) -> memoryview:
@@ -88,21 +94,22 @@ class Store:
         return version
 
     def labels(self, model: str) -> dict[str, Label]:
-        """A damaged label is left out, unless what it held can be recovered."""
+        """Returns a model's labels by name. A damaged one is left out, unless what it held can be recovered."""
         return {name: state.label for name, state in self.label_files.read_all(model).items() if state.label}
 
     def has_label(self, model: str, name: str = DEFAULT_LABEL) -> bool:
-        """Whether the label's file exists, damaged or not."""
+        """Returns whether the label's file exists, damaged or not."""
         return name in self.label_files.names(model)
 
     def label(self, model: str, name: str = DEFAULT_LABEL) -> Label | None:
-        """Raises BundleError if the label's file is damaged."""
+        """Returns the label, or None if there is none. Raises BundleError if its file is damaged."""
         state = self.label_files.read(model, name)
         if state.damage:
             raise BundleError(f"{state.damage}: {_REPAIR}")
         return state.label
 
     def resolve(self, model: str, version: str | None = None, label: str | None = None) -> str:
+        """Returns the version if one is given, or else that of the label, which is `stable` by default."""
         name = label or DEFAULT_LABEL
         return version or self._existing(model, name, self.label_files.read(model, name)).version
 
@@ -166,7 +173,7 @@ class Store:
         return version
 
     def verify(self, model: str, version: str) -> str | None:
-        """Why a server could not read the version, or None if every file that it needs matches its checksum."""
+        """Returns why a server could not load the version, or None if it could."""
         try:
             self.load(model, version, to_serve=True)
         except (BundleError, NotFoundError) as error:
@@ -182,6 +189,7 @@ class Store:
         )
 
     def remove_label(self, model: str, name: str) -> None:
+        """Deletes a label, and leaves its version in the store."""
         self.check_label(model, name)
         self.label_files.update(model, name, lambda _: None)
 
@@ -202,18 +210,20 @@ class Store:
         kept |= {*self.versions(model)[::-1][:keep]}
         for label in filter(None, (state.label for state in states)):
             kept |= {label.version, label.previous, *label.earlier[:1]}
-        doomed = sorted(filter(NAME.fullmatch, {path.partition("/")[0] for path in files} - kept))
-        for version in doomed:
+        expired = sorted(filter(NAME.fullmatch, {path.partition("/")[0] for path in files} - kept))
+        for version in expired:
             self._delete_version(model, version)
-        return doomed
+        return expired
 
     def blocked(self, model: str) -> frozenset[str]:
+        """Returns the ids of a model's blocked items, and logs any damage to the list."""
         block_list = self.block_files.read(model)
         for damage in block_list.damage:
             logger.warning("%s: %s", damage, _REPAIR)
         return block_list.item_ids
 
     def set_blocked(self, model: str, item_ids: Iterable[str], blocked: bool) -> None:
+        """Blocks or unblocks items in every version of a model."""
         self.check_label(model)
         self.block_files.append(model, item_ids, blocked)
 

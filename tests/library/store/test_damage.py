@@ -186,7 +186,7 @@ def test_prune_deletes_nothing_while_a_label_is_damaged(own_store, versions):
 
 def test_a_rollback_skips_damaged_versions_and_fails_if_none_is_sound(own_store, versions, caplog):
     for version in versions[:2]:
-        damage(own_store, f"pnw/versions/{version}/item_vectors.npy", "cut off")
+        damage(own_store, f"pnw/versions/{version}/items.vectors.npy", "cut off")
     with pytest.raises(BundleError, match="no sound earlier version"):
         own_store.roll_back("pnw")
     assert (own_store.resolve("pnw"), own_store.label("pnw").held) == (versions[2], False)

@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from backlist import LocalClient
 from backlist.bundle.format import unpack
 from backlist.errors import BundleError, InputError, NotFoundError, UnavailableError
 from backlist.store import Store
 from backlist.store.blobs import Blobs
-from support import METHODS, command, ids, save_copy
+from support import METHODS, save_copy
 
 
 def folder_of(store, model, version=None):
@@ -33,18 +32,22 @@ def test_bundles_hold_no_pickle_and_no_local_path(store, model):
 
 def test_an_object_array_is_refused_even_with_a_right_checksum(store):
     np.save(buffer := io.BytesIO(), np.array([{}]), allow_pickle=True)
-    checksums = {"item_vectors.npy": hashlib.sha256(buffer.getvalue()).hexdigest()}
-    manifest = store.load("pnw").manifest.model_copy(update={"checksums": checksums})
+    files = {file.name: file.read_bytes() for file in folder_of(store, "pnw").iterdir()}
+    files["items.vectors.npy"] = buffer.getvalue()
+    manifest = json.loads(files["manifest.json"])
+    manifest["checksums"]["items.vectors.npy"] = hashlib.sha256(buffer.getvalue()).hexdigest()
+    content = json.dumps(manifest).encode()
+    version = f"v-{hashlib.sha256(content).hexdigest()[:8]}"
     with pytest.raises(BundleError, match="not a plain array"):
-        unpack(manifest, lambda *_: buffer.getbuffer(), "pnw", "v", False)
+        unpack(content, lambda name, _: memoryview(files[name]), "pnw", version, False)
 
 
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        ("index.faiss", lambda content: None, "missing"),
-        ("item_vectors.npy", lambda content: content[:-4], "truncated or altered"),
-        ("item_ids.json", lambda content: content.replace(b"B0001", b"B000X"), "truncated or altered"),
+        ("index.serialized.faiss", lambda content: None, "missing"),
+        ("items.vectors.npy", lambda content: content[:-4], "truncated or altered"),
+        ("catalogue.ids.json", lambda content: content.replace(b"B0001", b"B000X"), "truncated or altered"),
         ("manifest.json", lambda content: content.replace(b'"pool": 30', b'"pool": 31'), "altered"),
         ("manifest.json", lambda content: content[:100], "damaged"),
         (
@@ -125,7 +128,7 @@ def test_publishers_at_once_lose_no_version_and_no_block(own_store):
 
 
 @pytest.mark.parametrize("size", [0, 99, 100, 101, 300, 333])
-def test_an_object_of_several_chunks_is_read_whole(tmp_path, monkeypatch, size):
+def test_a_blob_of_several_chunks_is_read_whole(tmp_path, monkeypatch, size):
     monkeypatch.setattr("backlist.store.blobs._CHUNK", 100)
     blobs, content = Blobs(tmp_path), np.random.default_rng(0).bytes(size)
     blobs.write("blob", content)
@@ -153,30 +156,3 @@ def test_prune_spares_labelled_and_recently_labelled_versions(own_store):
     assert own_store.prune("pnw", 0, timedelta(hours=1)) == [versions[5]]
     assert set(own_store.prune("pnw", 0, timedelta(0))) == set(versions[:2])
     assert set(own_store.versions("pnw")) == set(versions[2:5])
-
-
-def test_the_models_commands(own_store):
-    where = ("--store", own_store.location, "--model", "pnw")
-    first, second = own_store.resolve("pnw"), save_copy(own_store, "pnw")
-    command("models", "promote", second, "--label", "canary", "--share", 0.3, *where)
-    assert own_store.label("pnw", "canary").share == 0.3
-    command("models", "promote", *where)
-    assert {name: label.version for name, label in own_store.labels("pnw").items()} == {"stable": second}
-    command("models", "rollback", *where)
-    listed = {
-        row["version"]: (row["labels"], row["held"])
-        for row in json.loads(command("models", "list", "--json", *where).stdout)
-    }
-    assert listed == {first: (["stable"], True), second: ([], False)}
-    command("models", "release", *where)
-    table = command("models", "list", *where).stdout
-    assert "held" not in table
-    assert "Events found@20" in table
-    assert json.loads(command("models", "show", *where).stdout)["version"] == first
-    assert command("models", "prune", "--keep", 0, *where).stdout == "pnw has nothing to delete\n"
-
-    best = ids(LocalClient(own_store.location).recommend("pnw", user_id="U1"))[0]
-    assert "does not know typo" in command("models", "block", best, "typo", *where).stderr
-    command("models", "unblock", "typo", *where)
-    assert command("models", "blocked", *where).stdout.split() == [best]
-    assert best not in ids(LocalClient(own_store.location).recommend("pnw", user_id="U1"))

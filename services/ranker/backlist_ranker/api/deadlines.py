@@ -7,5 +7,5 @@ _ENCODER_SHARE = 0.8
 
 
 def encoder_timeout(deadline: float) -> float:
-    """The seconds for which a call can still wait for the encoder."""
+    """Returns the seconds for which a call can still wait for the encoder."""
     return _ENCODER_SHARE * (deadline - time.monotonic())

@@ -1,4 +1,4 @@
-"""Requests in, responses out. It knows neither the transport nor where the encoder runs."""
+"""Answers validated requests in batches. It knows neither the transport nor where the encoder runs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -28,13 +28,17 @@ _NO_FILTER = Filter()
 
 
 class Observer(Protocol):
-    def served(self, bundle: Bundle, lists: Lists, subject_items: int, unknown_items: int) -> None: ...
+    """Hears of every list that a server gives out, and of every failure of its encoder."""
 
-    def encoder_failed(self, bundle: Bundle, lists: int, error: BacklistError) -> None: ...
+    def served(self, bundle: Bundle, lists: Lists, subject_items: int, unknown_items: int) -> None:
+        """Takes a batch of lists, with how many item ids their subjects gave and how many were unknown."""
+
+    def encoder_failed(self, bundle: Bundle, lists: int, error: BacklistError) -> None:
+        """Takes the number of lists that get the fallback because of this error."""
 
 
 class Encoded(NamedTuple):
-    """The queries of those requests of a batch that use one version."""
+    """Holds the queries of those requests of a batch that use one version."""
 
     positions: list[int]
     requests: list[ValidatedRecommend]
@@ -44,35 +48,40 @@ class Encoded(NamedTuple):
 
 
 class Recommender:
-    """Each kind of request is checked alone, by `request...`, and answered together with others."""
+    """Groups requests by version and by options, and ranks each group in one pass.
+
+    With an observer, a failure of the encoder is reported to it and answered with the fallback. Without one it is
+    raised.
+    """
 
     def __init__(self, observer: Observer | None = None) -> None:
         self._observer = observer
 
     def recommend(self, requests: Sequence[ValidatedRecommend]) -> pb.BatchRecommendResponse:
+        """Returns each request's list, in order: `encode`, then `answer`."""
         return self.answer(self.encode(requests))
 
     def encode(self, requests: Sequence[ValidatedRecommend], error: BacklistError | None = None) -> list[Encoded]:
-        """The first half of `recommend`, which may wait for the network. Given an `error`, it asks no encoder."""
+        """Returns the requests' queries, and may wait for the network. Given an `error`, it asks no encoder."""
         return self._encode(range(len(requests)), requests, error)
 
     def answer(self, groups: Sequence[Encoded]) -> pb.BatchRecommendResponse:
-        """The second half of `recommend`."""
+        """Returns the lists for the queries that `encode` gave, in the requests' order."""
         batch = pb.BatchRecommendResponse()
         add = batch.responses.add
         responses = [add() for group in groups for _ in group.requests]
         for positions, requests, queries, unknown, error in groups:
             version, own_responses = requests[0].versions[0], [responses[at] for at in positions]
             if error and self._observer:
-                self._observer.encoder_failed(
-                    version.ranker.bundle, sum(not request.abandoned for request in requests), error
-                )
+                lists = sum(not request.abandoned for request in requests)
+                self._observer.encoder_failed(version.ranker.bundle, lists, error)
                 for response in own_responses:
                     response.encoder_unavailable = True
             self._answer(version, requests, partial(_rank_some, version.ranker, queries), unknown, own_responses)
         return batch
 
     def rank(self, requests: Sequence[ValidatedRequest[pb.RankRequest]]) -> list[pb.RankResponse]:
+        """Returns a list for each request's own query, in order."""
         responses = [pb.RankResponse() for _ in requests]
         for version, own, own_responses in _by_version(requests, responses):
             queries, unknown = read_queries(version.ranker.bundle, [request.message.query for request in own])
@@ -82,13 +91,13 @@ class Recommender:
     def similar_items(
         self, requests: Sequence[ValidatedRequest[pb.SimilarItemsRequest]]
     ) -> list[pb.SimilarItemsResponse]:
+        """Returns the neighbours of each request's item, in order."""
         responses = [pb.SimilarItemsResponse() for _ in requests]
         for version, own, own_responses in _by_version(requests, responses):
             ids, rows = [request.message.item_id for request in own], version.ranker.bundle.catalogue.rows
             unknown = [[] if item_id in rows else [item_id] for item_id in ids]
-            self._answer(
-                version, own, partial(_similar_to_some, version.ranker, rows_in(ids, rows)), unknown, own_responses
-            )
+            make_lists = partial(_similar_to_some, version.ranker, rows_in(ids, rows))
+            self._answer(version, own, make_lists, unknown, own_responses)
         return responses
 
     def _encode(
@@ -99,11 +108,9 @@ class Recommender:
             if error:
                 groups.append(_without_encoder(own_positions, own, error))
                 continue
+            subjects = [request.message.subject for request in own]
             # The call with the longest deadline must not be cut short. The service answers the others in time.
-            subjects, deadline = (
-                [request.message.subject for request in own],
-                max([request.deadline for request in own]),
-            )
+            deadline = max([request.deadline for request in own])
             try:
                 groups.append(Encoded(own_positions, own, *version.encoder.encode_messages(subjects, deadline)))
             except BacklistError as failure:

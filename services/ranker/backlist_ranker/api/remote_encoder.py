@@ -1,4 +1,4 @@
-"""The ranker's end of the hop to the encoder service."""
+"""Calls the encoder service from the ranker."""
 
 import threading
 import time
@@ -31,7 +31,10 @@ _PROBE_SECONDS = 1.0
 
 
 class EncoderConnection:
-    """Has a circuit breaker, which only a probe can open: a caller's own deadline may be too short for any encoder."""
+    """Calls the encoder through a circuit breaker.
+
+    Only a probe that times out opens the breaker, since a caller's own deadline may be too short for any encoder.
+    """
 
     def __init__(self, target: str, credentials: Credentials) -> None:
         self._name = f"the encoder at {target}"
@@ -44,10 +47,11 @@ class EncoderConnection:
         self._prober.start()
 
     def problem(self) -> str | None:
-        """Why the ranker is not ready. An encoder that is down or hangs is no reason: the fallback is for that."""
+        """Returns why the ranker is not ready, or None. An encoder that is down is no reason: the fallback answers."""
         return f"{self._name} rejects this ranker's token: check --encoder-token" if self._refuses else None
 
     def encode(self, bundle: Bundle, messages: Sequence[Subject], deadline: float) -> tuple[Queries, UnknownIds]:
+        """Returns the subjects' queries for this bundle's version and their unknown ids, or raises a BacklistError."""
         if self._hangs:
             raise UnavailableError(f"{self._name} hangs")
         request = EncodePackedRequest(model=bundle.model, version=bundle.version, subjects=messages)
@@ -58,6 +62,7 @@ class EncoderConnection:
         return unpack_queries(bundle, packed, len(messages))
 
     def close(self) -> None:
+        """Stops probing, and closes the channels."""
         self._closed.set()
         self._in_doubt.set()
         self._prober.join()
@@ -86,7 +91,7 @@ class EncoderConnection:
         metrics.ENCODER_REFUSED.set(refuses)
 
     def _probe(self) -> None:
-        """An empty call, which passes through the encoder's authentication and its event loop."""
+        """Sends an empty call, which passes through the encoder's authentication and its event loop."""
         before, timed_out = self._answers, False
         self._in_doubt.clear()
         try:
@@ -108,10 +113,11 @@ class EncoderConnection:
 
 
 class RemoteEncoder:
-    """Always names its own version, so that versions never mix."""
+    """Encodes through the encoder service. It always names its own version, so that versions never mix."""
 
     def __init__(self, connection: EncoderConnection, bundle: Bundle) -> None:
         self._connection, self._bundle = connection, bundle
 
     def encode_messages(self, messages: Sequence[Subject], deadline: float) -> tuple[Queries, UnknownIds]:
+        """Returns each subject's query and its unknown ids."""
         return self._connection.encode(self._bundle, messages, deadline)

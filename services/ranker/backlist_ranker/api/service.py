@@ -1,4 +1,4 @@
-"""`backlist.v1.RankerService`."""
+"""Implements `backlist.v1.RankerService`, for any transport."""
 
 import asyncio
 import secrets
@@ -20,6 +20,7 @@ from backlist.v1 import ranker_pb2 as pb
 from backlist_ranker.api.deadlines import encoder_timeout
 from backlist_ranker.api.recommender import Encoded, Recommender
 from backlist_ranker.api.validation import Message, RequestValidator, ValidatedRecommend, ValidatedRequest
+from backlist_ranker.api.version import LoadedVersion
 from backlist_ranker.telemetry.impressions import ImpressionLog
 from backlist_ranker.telemetry.monitoring import ListMonitor
 
@@ -29,6 +30,8 @@ _ENCODER_LATE = DeadlineError("no answer from the encoder within the call's dead
 
 
 class RankerService:
+    """Answers the ranker's calls. Light ones are batched on the event loop, and heavy ones run in slices."""
+
     descriptor = pb.DESCRIPTOR.services_by_name["RankerService"]
 
     def __init__(
@@ -47,6 +50,7 @@ class RankerService:
         self._request_ids = map(f"{secrets.token_hex(6)}-{{:x}}".format, count())
 
     def handlers(self) -> dict[str, Handler]:
+        """Returns each method's handler, by the method's name."""
         return {
             "Recommend": self._recommend,
             "BatchRecommend": self._batch_recommend,
@@ -57,9 +61,10 @@ class RankerService:
 
     async def _recommend(self, message: pb.RecommendRequest, call: Call) -> pb.RecommendResponse:
         validate = self._validator.recommend
-        request = (
-            validate(message, call.deadline) if call.small else await call.compute(validate, message, call.deadline)
-        )
+        if call.small:
+            request = validate(message, call.deadline)
+        else:
+            request = await call.compute(validate, message, call.deadline)
         if call.stays_light(request.cost):
             return await self._recommend_joined(request)
         return (await call.compute(self._answer, [request], await self._encode([request], call))).responses[0]
@@ -100,7 +105,7 @@ class RankerService:
     async def _or_fallback(
         self, request: ValidatedRecommend, result: asyncio.Future[pb.RecommendResponse]
     ) -> pb.RecommendResponse:
-        """Joined calls share one call to the encoder, but each stops waiting for it by its own deadline."""
+        """Returns the result, or the fallback once this call's own deadline allows no more waiting."""
         timer = result.get_loop().call_later(encoder_timeout(request.deadline), self._fall_back, request, result)
         try:
             return await result
@@ -111,9 +116,8 @@ class RankerService:
         if not result.done():
             requests, request.abandoned = [replace(request)], True
             try:
-                result.set_result(
-                    self._answer(requests, self._recommender.encode(requests, _ENCODER_LATE)).responses[0]
-                )
+                groups = self._recommender.encode(requests, _ENCODER_LATE)
+                result.set_result(self._answer(requests, groups).responses[0])
             except Exception as error:
                 result.set_exception(error)
 
@@ -128,7 +132,7 @@ class RankerService:
     async def _encode(
         self, requests: Sequence[ValidatedRecommend], call: Call, late: BacklistError | None = None
     ) -> list[Encoded]:
-        """Encodes a heavy call's requests. It waits for a remote encoder without holding up the other heavy calls."""
+        """Encodes a heavy call's requests. It waits for a remote encoder without holding up other heavy calls."""
         if self._remote_encoder and not late:
             try:
                 async with asyncio.timeout(encoder_timeout(call.deadline)):
@@ -156,9 +160,8 @@ class RankerService:
             response.request_id = next(self._request_ids)
         if self._impressions:
             pairs = zip(requests, responses, strict=True)
-            self._impressions.write(
-                [(request.message.model, response) for request, response in pairs if not request.abandoned]
-            )
+            sent = [(request.message.model, response) for request, response in pairs if not request.abandoned]
+            self._impressions.write(sent)
 
 
 async def _joined_or_alone(

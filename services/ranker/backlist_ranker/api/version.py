@@ -1,4 +1,4 @@
-"""A loaded version: its ranker, and its encoder wherever that runs."""
+"""Holds a loaded version: its ranker, and its encoder wherever that runs."""
 
 from collections.abc import Sequence
 from typing import Generic, Protocol, TypeVar
@@ -17,14 +17,17 @@ from backlist_ranker.selection.options import Options
 
 
 class SubjectEncoder(Protocol):
-    def encode_messages(self, messages: Sequence[Subject], deadline: float) -> tuple[Queries, UnknownIds]: ...
+    """Turns subjects into queries, in this process or through the encoder service."""
+
+    def encode_messages(self, messages: Sequence[Subject], deadline: float) -> tuple[Queries, UnknownIds]:
+        """Returns each subject's query and its unknown ids. `deadline` is by `time.monotonic`."""
 
 
 AnyEncoder = TypeVar("AnyEncoder", bound=SubjectEncoder, covariant=True)
 
 
 class LoadedVersion(Generic[AnyEncoder]):
-    """The two halves of one version."""
+    """Holds everything that answers for one version, warmed up."""
 
     def __init__(self, ranker: Ranker, encoder: AnyEncoder) -> None:
         self.ranker, self.encoder = ranker, encoder
@@ -37,4 +40,5 @@ class LoadedVersion(Generic[AnyEncoder]):
             self.writer.write(lists, [[] for _ in lists.sizes], options, [pb.RecommendResponse() for _ in lists.sizes])
 
     def block(self, item_ids: frozenset[str]) -> None:
+        """Replaces the items that no list may hold."""
         self.ranker.filter.block(item_ids)

@@ -1,4 +1,4 @@
-"""The impression log, by which a canary is judged."""
+"""Writes the impression log, by which a canary is judged."""
 
 import json
 import logging
@@ -13,13 +13,13 @@ logger = logging.getLogger(__name__)
 
 
 class ImpressionLog:
-    """A JSON line for each list. It names no user: the app joins it to its clicks by the request id."""
+    """Appends a JSON line for each list. It names no user: the app joins it to its clicks by the request id."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("ab", buffering=0)
 
     def write(self, lists: Sequence[tuple[str, ListResponse]]) -> None:
-        """Takes each list with its model's name."""
+        """Logs lists, each of which comes with its model's name."""
         entries = (
             {
                 "time": round(time.time(), 3),

@@ -20,6 +20,8 @@ _LOG_SECONDS = 10
 
 
 class ListMonitor:
+    """Counts lists, their items and the encoder's failures in Prometheus, by model and version."""
+
     def __init__(self) -> None:
         self._last_logged = -np.inf
         # The kernel compiles now, and not in the first call.
@@ -32,6 +34,7 @@ class ListMonitor:
         )
 
     def served(self, bundle: Bundle, lists: Lists, subject_items: int, unknown_items: int) -> None:
+        """Counts a batch of lists, and the item ids that their subjects gave."""
         counters = _counters(bundle.model, bundle.version)
         totals = _totals(lists.items, lists.novelty, lists.sizes, lists.sources, bundle.catalogue.tail).tolist()
         for counter, amount in zip(counters, (*totals, subject_items, unknown_items), strict=True):
@@ -39,6 +42,7 @@ class ListMonitor:
                 counter.inc(amount)
 
     def encoder_failed(self, bundle: Bundle, lists: int, error: BacklistError) -> None:
+        """Counts lists that get the fallback for want of the encoder, and logs why now and then."""
         metrics.ENCODER_FAILURES.labels(bundle.model).inc(lists)
         if time.monotonic() > self._last_logged + _LOG_SECONDS:
             self._last_logged = time.monotonic()
@@ -60,7 +64,7 @@ def _counters(model: str, version: str) -> list[Any]:
 
 @kernel
 def _totals(items: Ints, novelty: Floats, sizes: Ints, sources: Ints, tail: Mask) -> Floats:
-    """The lists from each of the three sources, then their items, their tail items and their novelty."""
+    """Returns [6] sums: the lists from each of the three sources, their items, their tail items and their novelty."""
     totals = np.zeros(6, np.float32)
     for row in range(len(items)):
         totals[sources[row] - 1] += 1

@@ -1,4 +1,4 @@
-"""Health and metrics, on plain ports of their own."""
+"""Serves health checks and metrics, on plain ports of their own."""
 
 import logging
 from collections.abc import Iterator
@@ -17,12 +17,13 @@ LIVENESS = "liveness"
 
 
 def health_status(ready: bool) -> int:
+    """Returns the health protocol's SERVING or NOT_SERVING."""
     status: int = health_pb2.HealthCheckResponse.SERVING if ready else health_pb2.HealthCheckResponse.NOT_SERVING
     return status
 
 
 class Probes:
-    """The service "" says whether to send calls here, and `liveness` whether the process still runs."""
+    """Answers readiness probes as the service "", and liveness probes as the service `liveness`."""
 
     def __init__(self) -> None:
         self.servicer = health.HealthServicer()
@@ -30,12 +31,13 @@ class Probes:
         self.set_ready(False)
 
     def set_ready(self, ready: bool) -> None:
+        """Sets whether calls should be sent to this server."""
         self.servicer.set("", health_status(ready))
 
 
 @contextmanager
 def operations_ports(settings: ServerSettings) -> Iterator[Probes]:
-    """They have threads of their own, so they answer however long the queue of calls is."""
+    """Opens the ports that are asked for. They have their own threads, so no queue of calls delays them."""
     probes = Probes()
     with ExitStack() as stack:
         if settings.health_port is not None:

@@ -59,4 +59,4 @@ class _GrpcCall:
         return self._context.time_remaining()
 
     def when_sent(self, callback: Callable[[], None]) -> None:
-        self._context.add_done_callback(lambda _: callback())
+        self._context.add_done_callback(lambda _: callback())  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""One server process: its port, health checks, reflection, a watch on the store and a clean stop."""
+"""Runs one server process: its port, health checks, reflection, a watch on the store and a graceful stop."""
 
 import asyncio
 import gc
@@ -70,6 +70,7 @@ def serve(
 
 
 def server_options(settings: ServerSettings) -> list[tuple[str, int]]:
+    """Returns gRPC's channel arguments for a server."""
     return [
         ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
         ("grpc.max_send_message_length", MAX_RESPONSE_BYTES),
@@ -144,7 +145,10 @@ async def _serve(services: Sequence[Service], settings: ServerSettings, announce
 
 
 async def _drain(server: grpc.aio.Server, invoker: Invoker, admission: Admission) -> None:
-    """Stopping cancels the calls in gRPC's own queue, whose length it does not tell, so they are taken in first."""
+    """Stops the server once its calls are answered.
+
+    Stopping cancels the calls in gRPC's own queue, whose length it does not tell, so they are taken in first.
+    """
     first, quiet = admission.arrivals, 0
     # In ticks and not in seconds, since nothing arrives while the event loop is busy.
     for _ in range(_MOST_TICKS):

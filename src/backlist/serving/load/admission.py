@@ -1,4 +1,4 @@
-"""Admission control: light calls by their number, heavy ones by their cost and memory. It knows no transport."""
+"""Admits or refuses calls: light ones by their number, and heavy ones by their cost and memory."""
 
 import asyncio
 import contextvars
@@ -27,7 +27,7 @@ _TRIM_BYTES = 8 * 2**20
 
 
 class _Budget:
-    """Dynamic threshold: a call may take half of what the others leave, so large ones never shut out small ones."""
+    """Shares a capacity by dynamic threshold: a call may take half of what is left, so small ones still fit."""
 
     def __init__(self, capacity: int, refusal: str) -> None:
         self._capacity, self._refusal = capacity, refusal
@@ -43,7 +43,7 @@ class _Budget:
 
 
 class Admission:
-    """One worker's room for calls. Only the event loop's thread may use it."""
+    """Holds one worker's budgets and its threads for heavy calls. Only the event loop's thread may use it."""
 
     def __init__(self, max_pending: int) -> None:
         self.max_pending, self.light_calls = max_pending, 0
@@ -60,12 +60,12 @@ class Admission:
 
 
 class Call:
-    """An admitted call. It is light until it asks for a thread, and keeps its room until `close`."""
+    """Holds an admitted call's share of the budgets until `close`. A call is light until it asks for a thread."""
 
     __slots__ = ("_admission", "_bytes", "_cost", "_light", "_memory", "_started", "deadline", "size", "small")
 
     def __init__(self, admission: Admission, deadline: float, size: int) -> None:
-        """`deadline` is on the clock of `time.monotonic`, and `size` is the request's bytes on the wire."""
+        """Admits a request of `size` bytes, or raises OverloadError. `deadline` is by `time.monotonic`."""
         if admission.light_calls >= admission.max_pending:
             raise OverloadError("the server has too many calls waiting: try again later")
         admission.light_calls += 1
@@ -76,6 +76,7 @@ class Call:
 
     @property
     def holds_memory(self) -> bool:
+        """Whether the call is large enough to count against the memory budget."""
         return self._memory > 0
 
     def reserve_memory(self, size: int) -> None:
@@ -85,7 +86,7 @@ class Call:
             self._memory = self._admission.memory.resize(self._memory, self._bytes)
 
     def stays_light(self, cost: int) -> bool:
-        """Whether work of this cost may run on the event loop. If not, it reserves the cost."""
+        """Returns whether work of this cost may run on the event loop. If not, it reserves the cost."""
         if self._light and cost <= costs.LIGHT_COST:
             return True
         self.reserve_cost(cost)
@@ -105,7 +106,7 @@ class Call:
         return result
 
     async def wait(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """As `compute`, for work that blocks on the network."""
+        """Runs work that blocks on the network, on a thread where it holds up no computing."""
         result: Result = await self._start(self._admission.waiting, self._unless_late, work, *arguments)
         return result
 
@@ -122,7 +123,7 @@ class Call:
         return b"".join(done)
 
     def close(self) -> None:
-        """Gives its room back, once no thread works for it any more."""
+        """Gives the call's share back, once no thread works for it any more."""
         self._leave_light_calls()
         while self._started:
             if not (future := self._started.pop()).cancel() and not future.done():

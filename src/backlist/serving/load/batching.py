@@ -17,8 +17,8 @@ MAX_JOINED = 32
 MAX_JOINED_BYTES = MAX_JOINED * LIGHT_BYTES
 # gRPC hands its queued calls over one by one. They are taken for as long as they come at that pace, and no longer.
 _FIRST_HANDOVER_SECONDS, _HANDOVER_SECONDS = 300e-6, 120e-6
-# A lone caller would pay for that look every time, so after a batch of one we look only every so often.
-_LOOK_EVERY = 24
+# A lone caller would pay for that polling every time, so after a batch of one it happens only every so often.
+_POLL_EVERY = 24
 # While one batch is with the encoder, another sets off if it is full, or if the first is slow to return.
 _BLOCKING_LANES, _SLOW_SECONDS = 4, 0.02
 
@@ -30,7 +30,10 @@ class _Waiting(NamedTuple, Generic[Job, Result]):
 
 
 class Batcher(Generic[Job, Result]):
-    """`work` runs on the event loop, which saves two thread switches, unless it `blocks` on the network."""
+    """Joins jobs by dynamic batching, and gives each its own result.
+
+    `work` runs on the event loop, which saves two thread switches, unless it `blocks` on the network.
+    """
 
     def __init__(self, name: str, work: Callable[[Sequence[Job]], Sequence[Result]], *, blocks: bool = False) -> None:
         self.work, self._blocks = work, blocks
@@ -40,6 +43,7 @@ class Batcher(Generic[Job, Result]):
         self._lanes: set[asyncio.Task[None]] = set()
 
     def submit(self, job: Job) -> asyncio.Future[Result]:
+        """Queues a job for the next batch, and returns its future result."""
         loop = asyncio.get_running_loop()
         result: asyncio.Future[Result] = loop.create_future()
         self._waiting.append(_Waiting(job, result, contextvars.copy_context()))
@@ -56,7 +60,7 @@ class Batcher(Generic[Job, Result]):
 
     async def _drain(self) -> None:
         while self._waiting:
-            if self._lone_calls % _LOOK_EVERY == 0 or len(self._waiting) > 1:
+            if self._lone_calls % _POLL_EVERY == 0 or len(self._waiting) > 1:
                 await self._admit_arrivals()
             # A call whose deadline has passed is cancelled by now, and costs nothing more.
             batch = [waiting for waiting in self._waiting[:MAX_JOINED] if not waiting.result.done()]

@@ -13,7 +13,7 @@ _TURN_SECONDS, _IDLE_SECONDS = 0.01, 0.002
 
 
 class CoreSharing:
-    """Beside a thread that computes, the GIL lets the event loop crawl. So that thread pauses while calls arrive."""
+    """Pauses the thread for heavy calls while light ones arrive, since its hold on the GIL slows the event loop."""
 
     def __init__(self, activity: Callable[[], tuple[int, int]]) -> None:
         """`activity` returns how many calls have arrived so far, and how many light ones are in progress."""
@@ -33,7 +33,7 @@ class CoreSharing:
             self._owed += time.monotonic() - start
 
     def _pause(self) -> None:
-        """Until the event loop is idle, and at most for as long as the slices since the last pause took."""
+        """Sleeps until the event loop is idle, and at most for as long as the slices since the last pause took."""
         until, self._owed = time.monotonic() + self._owed, 0.0
         while time.monotonic() < until:
             arrivals, light_calls = self._activity()

@@ -8,13 +8,13 @@ from typing import Protocol
 
 from backlist.errors import BacklistError, OverloadError
 
-# Any senders may take the first places. The others are for senders that have none, one each.
-_SHARED_PLACES, _PLACES = 4, 8
-# Senders whose latest request was large have only this many places between them.
-_LARGE_PLACES, _LARGE_BYTES, _REMEMBERED_SENDERS = 2, 2**20, 4096
+# Any senders may take the first slots. The others are for senders that have none, one each.
+_SHARED_SLOTS, _SLOTS = 4, 8
+# Senders whose latest request was large have only this many slots between them.
+_LARGE_SLOTS, _LARGE_BYTES, _REMEMBERED_SENDERS = 2, 2**20, 4096
 # Flow control lets each waiting call send 64 KiB.
 _MOST_WAITING = 1024
-# While calls wait, an upload is aborted once it is slow and every place is taken, or once it has stalled.
+# While calls wait, an upload is aborted once it is slow and every slot is taken, or once it has stalled.
 # Its age is in ticks, so that a busy event loop does not make it look slow.
 _TICK_SECONDS, _SLOW_TICKS, _STALLED_TICKS = 0.25, 8, 120
 
@@ -37,7 +37,7 @@ class _Upload:
 
 
 class Uploads:
-    """A semaphore that serves senders in turn, so that a small request never waits behind all the large ones."""
+    """Gives out upload slots by fair queuing, so that a small request never waits behind all the large ones."""
 
     def __init__(self) -> None:
         self._receiving: set[_Upload] = set()
@@ -46,10 +46,10 @@ class Uploads:
         self._watchdog: asyncio.Task[None] | None = None
 
     async def receive(self, sender: Hashable, body: RequestBody) -> object:
-        """`sender` names a connection and a method. `abort` must make `read` return, with anything but bytes."""
+        """Waits for a slot, and returns what `body.read` does. `sender` names a connection and a method."""
         upload = _Upload(sender, body)
         try:
-            if sender not in self._waiting and self._has_place(sender):
+            if sender not in self._waiting and self._has_slot(sender):
                 self._receiving.add(upload)
             else:
                 await self._turn(upload)
@@ -64,12 +64,12 @@ class Uploads:
             if self._waiting:
                 self._hand_over()
 
-    def _has_place(self, sender: Hashable) -> bool:
+    def _has_slot(self, sender: Hashable) -> bool:
         receiving, large = self._receiving, self._large_senders
-        if sender in large and sum(upload.sender in large for upload in receiving) >= _LARGE_PLACES:
+        if sender in large and sum(upload.sender in large for upload in receiving) >= _LARGE_SLOTS:
             return False
-        return len(receiving) < _SHARED_PLACES or (
-            len(receiving) < _PLACES and all(upload.sender != sender for upload in receiving)
+        return len(receiving) < _SHARED_SLOTS or (
+            len(receiving) < _SLOTS and all(upload.sender != sender for upload in receiving)
         )
 
     def _remember_large(self, sender: Hashable) -> None:
@@ -88,7 +88,7 @@ class Uploads:
         return turn
 
     def _hand_over(self) -> None:
-        while (sender := next(filter(self._has_place, self._waiting), None)) is not None:
+        while (sender := next(filter(self._has_slot, self._waiting), None)) is not None:
             own = self._waiting.pop(sender)
             upload, turn = own.popleft()
             if own:
@@ -99,7 +99,7 @@ class Uploads:
 
     async def _abort_slow_uploads(self) -> None:
         while self._waiting:
-            allowed = _SLOW_TICKS if len(self._receiving) >= _PLACES else _STALLED_TICKS
+            allowed = _SLOW_TICKS if len(self._receiving) >= _SLOTS else _STALLED_TICKS
             for upload in list(self._receiving):
                 upload.ticks += 1
                 if upload in self._receiving and upload.ticks > allowed and (body := upload.body):

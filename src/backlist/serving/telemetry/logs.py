@@ -7,6 +7,7 @@ import structlog
 
 
 def log_as_json() -> None:
+    """Sends this process's log to standard error, as a JSON object on each line."""
     steps: list[Any] = [
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper("iso"),

@@ -1,4 +1,4 @@
-"""Every Prometheus metric. Labels hold names from the store, never text from a request."""
+"""Declares every Prometheus metric. Labels hold names from the store, never text from a request."""
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 

@@ -1,10 +1,10 @@
-"""JSON logs, and traces."""
+"""Exports OpenTelemetry traces of a server's calls."""
 
 from backlist.errors import InputError
 
 
 def send_traces(endpoint: str, service: str) -> None:
-    """Call it before any server or channel is made."""
+    """Sends spans to an OTLP collector. Only servers and channels that are made afterwards are traced."""
     try:
         from opentelemetry import trace
         from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter

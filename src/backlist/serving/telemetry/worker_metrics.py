@@ -23,7 +23,7 @@ _OWN = [metric for metric in vars(metrics).values() if isinstance(metric, Metric
 
 
 def answer_supervisor(pipe: Connection) -> None:
-    """In a worker: sends its metrics whenever they are asked for, from a thread that no queue of calls delays."""
+    """Makes a worker send its metrics whenever they are asked for, from a thread that no queue of calls delays."""
 
     def answer() -> None:
         with suppress(EOFError, OSError):
@@ -34,7 +34,7 @@ def answer_supervisor(pipe: Connection) -> None:
 
 
 def export_workers(pipes: Sequence[Connection]) -> None:
-    """In the supervisor: exports the workers' metrics in place of its own, which describe an idle process."""
+    """Makes the supervisor export the workers' metrics in place of its own, which describe an idle process."""
     for collector in (*_OWN, GC_COLLECTOR, PLATFORM_COLLECTOR, PROCESS_COLLECTOR):
         with suppress(KeyError):  # This platform does not have it.
             REGISTRY.unregister(collector)
@@ -42,7 +42,7 @@ def export_workers(pipes: Sequence[Connection]) -> None:
 
 
 class _Workers(Collector):
-    """A worker that does not answer in time counts with its last answer, so that no counter goes down."""
+    """Collects the workers' metrics. A late worker counts with its last answer, so that no counter goes down."""
 
     def __init__(self, pipes: Sequence[Connection]) -> None:
         self._latest: dict[Connection, list[Metric]] = {pipe: [] for pipe in pipes}
@@ -73,7 +73,7 @@ class _Workers(Collector):
 
 
 def _merged(families: Sequence[Metric]) -> Metric:
-    """One metric, from each worker's. Counters and histograms add up, and a gauge takes its worst worker's value."""
+    """Merges one metric of all workers. Counters and histograms add up, and a gauge takes the worst value."""
     merged = Metric(families[0].name, families[0].documentation, families[0].type)
     combine = operator.add if merged.type != "gauge" else min if merged.name in metrics.TIMESTAMPS else max
     samples: dict[tuple[str, Iterable[tuple[str, str]]], Sample] = {}

@@ -1,7 +1,5 @@
 import json
 import shutil
-import signal
-import time
 from pathlib import Path
 
 import psutil
@@ -27,7 +25,7 @@ from support import (
 
 
 @pytest.fixture
-def watching(own_store):
+def watched(own_store):
     arguments = ("--store", own_store.location, "--poll-seconds=0.05", "--keep-seconds=0", "--metrics-port=0")
     with (
         running("serve", *arguments, "--impression-log", f"{own_store.location}/.impressions") as server,
@@ -70,8 +68,8 @@ def test_twenty_releases_under_load_fail_no_call_and_mix_no_versions(own_store):
         )
 
 
-def test_a_query_outlives_one_release_and_is_refused_after_two(own_store, watching):
-    _, client = watching
+def test_a_query_outlives_one_release_and_is_refused_after_two(own_store, watched):
+    _, client = watched
     query = client.encode("srgnn", session=SESSION)
     expected = ids(client.rank("srgnn", query))
 
@@ -86,11 +84,11 @@ def test_a_query_outlives_one_release_and_is_refused_after_two(own_store, watchi
         client.rank("srgnn", query)
 
 
-def test_a_damaged_release_or_a_lost_store_leaves_the_current_version_serving(own_store, watching):
-    server, client = watching
+def test_a_damaged_release_or_a_lost_store_leaves_the_current_version_serving(own_store, watched):
+    server, client = watched
     current, damages = (
         stable_version(client),
-        {"item_vectors.npy": b"\x93NUMPY", "manifest.json": b'{"format_version": 99}'},
+        {"items.vectors.npy": b"\x93NUMPY", "manifest.json": b'{"format_version": 99}'},
     )
     versions = [save_copy(own_store, "srgnn") for _ in damages]
     for count, (version, (name, content)) in enumerate(zip(versions, damages.items(), strict=True), 1):
@@ -105,8 +103,8 @@ def test_a_damaged_release_or_a_lost_store_leaves_the_current_version_serving(ow
     assert client.recommend("srgnn", session=SESSION).model_version == current
 
 
-def test_a_canary_gets_its_share_and_keeps_its_subjects(own_store, watching):
-    server, client = watching
+def test_a_canary_gets_its_share_and_keeps_its_subjects(own_store, watched):
+    server, client = watched
     own_store.promote("srgnn", canary := save_copy(own_store, "srgnn"), "canary", 0.25)
     eventually(lambda: metric(server, "backlist_model_version", label="canary", version=canary))
 
@@ -130,8 +128,8 @@ def test_a_canary_gets_its_share_and_keeps_its_subjects(own_store, watching):
     eventually(lambda: canary not in {one.model_version for one in served([])})
 
 
-def test_a_block_reaches_every_path_and_survives_releases(own_store, watching):
-    _, client = watching
+def test_a_block_reaches_every_path_and_survives_releases(own_store, watched):
+    _, client = watched
 
     def lists():
         query = client.encode("srgnn", session=SESSION)
@@ -156,67 +154,6 @@ def test_a_block_reaches_every_path_and_survives_releases(own_store, watching):
     assert ids(client.recommend("srgnn", session=SESSION, allow=blocked)) == []
     own_store.set_blocked("srgnn", blocked, False)
     eventually(lambda: blocked.intersection(lists()[0]))
-
-
-def test_workers_outlast_a_deleted_or_full_temporary_folder(own_store, tmp_path):
-    (temporary := tmp_path / "tmp").mkdir()
-    arguments = (
-        "--store",
-        own_store.location,
-        "--models=pnw",
-        "--workers=2",
-        "--poll-seconds=0.05",
-        "--metrics-port=0",
-    )
-    with (
-        running("serve", *arguments, prefix=["env", f"TMPDIR={temporary}"]) as server,
-        Client(server.address, connections=16) as client,
-    ):
-        answers = []
-
-        def all_serve(version):
-            answers.extend(client.recommend("pnw", user_id="U1").model_version for _ in range(16))
-            return set(answers[-16:]) == {version}
-
-        def release():
-            own_store.promote("pnw", version := save_copy(own_store, "pnw"))
-            eventually(lambda: sum(f"now serves {version}" in line for line in server.log) == 2)
-            assert all_serve(version)
-            assert metric(server, "backlist_requests_total", method="Recommend", status="OK") == len(answers)
-            assert metric(server, "backlist_model_version", label="stable") == 1
-
-        shutil.rmtree(temporary)
-        release()
-        assert list(temporary.glob("*/*.part"))
-        assert not any("cannot" in line for line in server.log)
-
-        shutil.rmtree(temporary)
-        for child in psutil.Process(server.process.pid).children():
-            child.rlimit(psutil.RLIMIT_FSIZE, (0, 0))  # No write succeeds, as on a full disk.
-        release()
-        complaints = [line for line in server.log if "cannot" in line]
-        assert complaints
-        assert all("each worker holds its own copy" in line for line in complaints)
-
-
-def test_metrics_answer_while_a_worker_hangs_and_show_its_stall(store):
-    arguments = ("--store", store.location, "--models=pnw", "--workers=2", "--poll-seconds=0.05", "--metrics-port=0")
-    with running("serve", *arguments) as server:
-        eventually(lambda: metric(server, "backlist_store_checked_seconds"))
-        worker = next(
-            child for child in psutil.Process(server.process.pid).children() if "spawn_main" in str(child.cmdline())
-        )
-        worker.send_signal(signal.SIGSTOP)
-        try:
-            # The metric is the earliest of the workers' times, so it stands still once the other worker's has passed.
-            stopped = time.time()
-            eventually(lambda: time.time() > stopped + 2)
-            stalled = metric(server, "backlist_store_checked_seconds")
-            assert stalled < stopped + 1
-            assert metric(server, "backlist_store_checked_seconds") == stalled
-        finally:
-            worker.send_signal(signal.SIGCONT)
-        eventually(lambda: metric(server, "backlist_store_checked_seconds") > stalled)
 
 
 @pytest.mark.parametrize("workers", [1, 2])

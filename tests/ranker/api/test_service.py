@@ -1,101 +1,16 @@
 import asyncio
-import json
 import math
-import subprocess
 
 import grpc
-import psutil
 import pytest
-from google.protobuf import json_format
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from backlist import AsyncClient, Client, limits, recommend_request
+from backlist import AsyncClient, limits, recommend_request
 from backlist.errors import InputError, NotFoundError, VersionNotLoadedError
 from backlist.v1 import ranker_pb2
 from backlist.v1 import types_pb2 as pb
-from backlist.v1.encoder_pb2 import EncodeRequest
-from backlist_cli.processes import running
-from support import METHODS, ROOT, SESSION, command, ids, metric, program
-
-SUBJECTS = [
-    {"session": ["?", *SESSION]},
-    {"session": [*SESSION, "?"]},
-    {"user_id": "U1"},
-    {"user_id": "U1", "history": ["B0100"]},
-    {},
-]
-
-
-@pytest.fixture(scope="module")
-def split(store):
-    where = ("--store", store.location)
-    with (
-        running("encoder", *where) as encoder,
-        running("ranker", *where, "--encoder", encoder.address) as ranker,
-        Client(encoder.address) as to_encoder,
-        Client(ranker.address) as to_ranker,
-    ):
-        yield to_encoder, to_ranker
-
-
-def comparable(response):
-    return (
-        response.items,
-        response.model_version,
-        response.source,
-        response.unknown_item_ids,
-        response.x,
-        response.scoring,
-    )
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_every_route_gives_the_same_list(local, client, split, method):
-    encoder, ranker = split
-    for subject in SUBJECTS:
-        expected = comparable(local.recommend(method, **subject, scoring="personalized", x=0))
-        for route in (client, ranker):
-            assert comparable(route.recommend(method, **subject, scoring="personalized", x=0)) == expected
-        assert (
-            comparable(ranker.rank(method, encoder.encode(method, **subject), scoring="personalized", x=0)) == expected
-        )
-    assert comparable(ranker.similar_items(method, "B0000")) == comparable(local.similar_items(method, "B0000"))
-
-
-def test_batches_keep_their_order_across_models(local, split):
-    requests = [
-        recommend_request(method, **subject, count=3 + at) for at, subject in enumerate(SUBJECTS) for method in METHODS
-    ]
-    responses = split[1].batch_recommend(requests)
-    assert list(map(ids, responses)) == list(map(ids, local.batch_recommend(requests)))
-    assert len({response.request_id for response in responses}) == len(requests)
-    queries = split[0].batch_encode(EncodeRequest(model=one.model, subject=one.subject) for one in requests)
-    assert [query.model_version for query in queries] == [response.model_version for response in responses]
-    assert split[1].batch_recommend([]) == split[0].batch_encode([]) == []
-
-
-def test_the_async_client_and_concurrent_calls_are_batched(server, client, local):
-    async def ask():
-        async with AsyncClient(server.address) as own:
-            query = await own.encode("srgnn", session=SESSION)
-            assert ids(await own.rank("srgnn", query)) == ids(
-                (await own.batch_recommend([recommend_request("srgnn", session=SESSION)]))[0]
-            )
-            assert [model.labels for model in await own.list_models()] == [["stable"]] * 4
-            with pytest.raises(NotFoundError):
-                await own.similar_items("nothing", "B0000")
-            return await asyncio.gather(*(own.recommend("pnw", user_id=f"U{user}") for user in range(200)))
-
-    def passes():
-        return metric(server, "backlist_batch_size_count", service="ranker")
-
-    before = passes()
-    assert list(map(ids, asyncio.run(ask()))) == [
-        ids(local.recommend("pnw", user_id=f"U{user}")) for user in range(200)
-    ]
-    assert passes() - before < 200
+from support import METHODS, SESSION, ids, metric
 
 
 def test_joined_calls_of_every_kind_answer_as_lone_ones_and_a_bad_one_fails_alone(server, client):
@@ -255,77 +170,11 @@ def test_any_request_gets_a_valid_list_or_a_precise_status(server, client, data,
     assert status in (grpc.StatusCode.OK, grpc.StatusCode.INVALID_ARGUMENT)
 
 
-def test_a_server_listens_only_on_loopback_and_calls_nobody(server):
-    connections = psutil.Process(server.process.pid).net_connections()
-    assert {
-        address.ip.removeprefix("::ffff:") for one in connections for address in (one.laddr, one.raddr) if address
-    } == {"127.0.0.1"}
-    with grpc.insecure_channel(server.address) as channel:
-        for service in ("", "backlist.v1.RankerService", "backlist.v1.EncoderService"):
-            status = (
-                health_pb2_grpc.HealthStub(channel)
-                .Check(health_pb2.HealthCheckRequest(service=service), timeout=10)
-                .status
-            )
-            assert status == health_pb2.HealthCheckResponse.SERVING
-
-
-def test_a_taken_port_and_an_empty_store_are_explained(server, store, tmp_path):
-    port = server.address.rpartition(":")[2]
-    for workers in (1, 2):
-        arguments = ("--workers", workers, "--models", "pnw")
-        assert (
-            "is the port taken"
-            in command("encoder", "--store", store.location, "--port", port, *arguments, status=1).stderr
-        )
-        assert "holds no model" in command("encoder", "--store", tmp_path, "--port", 0, *arguments, status=1).stderr
-
-
-def test_the_recommend_command_gives_the_same_lines_from_a_store_and_a_server(server, store, local):
-    lines = [
-        '{"model": "srgnn", "subject": {"session": ["B0000", "?"]}, "novelty": {"x": 0}}',
-        "",
-        '{"subject": {"user_id": "U1"}, "novelty": {"mode": "NOVEL"}}',
-    ]
-    asked = ("recommend", "--input", "-", "--model", "pnw")
-    outputs = [
-        command(*asked, *where, input="\n".join(lines)).stdout
-        for where in (("--store", store.location), ("--target", server.address))
-    ]
-    assert outputs[0] == outputs[1]
-    expected = [
-        local.recommend("srgnn", session=["B0000", "?"], x=0),
-        local.recommend("pnw", user_id="U1", mode="novel"),
-    ]
-    assert [json_format.Parse(line, ranker_pb2.RecommendResponse()) for line in outputs[0].splitlines()] == expected
-    for bad in ('{"novelty": {"x": 2}}', "{not json"):
-        assert (
-            "line 4: " in command(*asked, "--target", server.address, input="\n".join([*lines, bad]), status=1).stderr
-        )
-    table = command("recommend", "--store", store.location, "--model", "srgnn", "--session", "B0000,B0001").stdout
-    assert "Bread" in table
-
-
-def test_the_grpcurl_example(server, local):
-    program("grpcurl")
-    output = subprocess.run(
-        [ROOT / "examples/grpcurl.sh", server.address, "srgnn"], capture_output=True, check=True, timeout=60
-    ).stdout
-    assert [item["id"] for item in json.loads(output)["items"]] == ids(
-        local.recommend("srgnn", session=SESSION[:2], count=5, mode="novel")
-    )
-
-
-def test_the_node_example(server, local):
-    node = program("node", "your system's packages")
-    if not (ROOT / "examples/node/node_modules").exists():
-        program("the example's packages", "npm, with `npm install --prefix examples/node`")
-    output = subprocess.run(
-        [node, ROOT / "examples/node/recommend.mjs", server.address, "srgnn", *SESSION],
-        capture_output=True,
-        check=True,
-        timeout=60,
-    ).stdout
-    assert [item["id"] for item in json.loads(output)["items"]] == ids(
-        local.recommend("srgnn", session=SESSION, count=5, mode="novel")
-    )
+def test_rank_takes_the_longest_query_that_encode_gives_and_refuses_longer_ones(client):
+    query = client.encode("pnw", user_id="U1", session=["B0000"] * limits.MAX_SUBJECT_EVENTS)
+    assert len(query.seen_item_ids) > limits.MAX_SUBJECT_EVENTS
+    assert len(client.rank("pnw", query, exclude_seen="none").items) == 20
+    for kind in ("seen", "disliked", "unknown"):
+        getattr(query := client.encode("pnw", user_id="U1"), f"{kind}_item_ids").extend(["B0000"] * 20_000)
+        with pytest.raises(InputError, match=f"{kind} ids are over the limit"):
+            client.rank("pnw", query)

@@ -1,28 +1,18 @@
-"""Quick versions of benchmarks/heavy_callers.py, and the parts that make them hold."""
+"""Quick versions of benchmarks/heavy_callers.py."""
 
-import asyncio
 import signal
 import threading
-import time
 from collections import Counter
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from types import SimpleNamespace
 
 import grpc
 import psutil
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from backlist import Client, limits, recommend_request
-from backlist.errors import DeadlineError, InputError, OverloadError
-from backlist.rpc import costs
-from backlist.rpc.codec import ProtobufCodec
-from backlist.serving.load import sharing
-from backlist.serving.load.admission import Admission, Call
-from backlist.v1.encoder_pb2 import BatchEncodeRequest, EncodePackedRequest, EncodeRequest
-from backlist.v1.ranker_pb2 import BatchRecommendRequest, RankRequest
+from backlist import Client, recommend_request
+from backlist.v1.encoder_pb2 import EncodeRequest
+from backlist.v1.ranker_pb2 import BatchRecommendRequest
 from backlist.v1.types_pb2 import Source
 from backlist_cli.processes import running
 from support import SESSION, eventually, ids, metric, steady_load
@@ -135,24 +125,6 @@ def test_what_real_callers_send_gets_real_lists(services, local):
         )
 
 
-def test_rank_takes_the_longest_query_that_encode_gives_and_refuses_longer_ones(client):
-    query = client.encode("pnw", user_id="U1", session=["B0000"] * limits.MAX_SUBJECT_EVENTS)
-    assert len(query.seen_item_ids) > limits.MAX_SUBJECT_EVENTS
-    assert len(client.rank("pnw", query, exclude_seen="none").items) == 20
-    for kind in ("seen", "disliked", "unknown"):
-        getattr(query := client.encode("pnw", user_id="U1"), f"{kind}_item_ids").extend(["B0000"] * 20_000)
-        with pytest.raises(InputError, match=f"{kind} ids are over the limit"):
-            client.rank("pnw", query)
-
-
-def test_a_packed_batch_that_no_ranker_would_send_is_refused(server, client):
-    subjects = [recommend_request("pnw", session=ITEMS).subject] * 600
-    request = EncodePackedRequest(model="pnw", version=client.recommend("pnw").model_version, subjects=subjects)
-    with grpc.insecure_channel(server.address) as channel:
-        [call] = start(channel, "EncoderService/EncodePacked", request.SerializeToString(), 1)
-        assert "too many events" in call.details()
-
-
 def test_uploads_that_stall_neither_shut_out_a_light_caller_nor_keep_the_server_from_stopping(store):
     release = threading.Event()
 
@@ -195,104 +167,3 @@ def test_sigterm_loses_no_call_that_waits_in_grpcs_own_queue(store, workers):
                 process.resume()
         assert statuses(calls) == {"OK": 240}
         assert server.process.wait(60) == 0
-
-
-def test_heavy_calls_leave_room_for_smaller_ones_and_take_none_from_light_ones():
-    admission = Admission(max_pending=256)
-
-    def admitted(cost):
-        with suppress(OverloadError), ExitStack() as refused:
-            call = refused.enter_context(closing(Call(admission, time.monotonic() + 200, 0)))
-            call.stays_light(cost)
-            refused.pop_all()
-            return True
-        return False
-
-    assert [admitted(10**9) for _ in range(2)] == [True, False]
-    assert 0 < sum(admitted(10**6) for _ in range(300)) < 16
-    assert 0 < sum(admitted(costs.LIGHT_COST + 1) for _ in range(300)) < 256
-    assert sum(admitted(costs.LIGHT_COST) for _ in range(300)) == 256
-
-
-def test_cost_is_counted_until_its_work_stops_and_a_late_slice_never_starts():
-    async def scenario():
-        admission, running_, finish, ran = Admission(max_pending=256), threading.Event(), threading.Event(), []
-        first, second, late = (Call(admission, time.monotonic() + seconds, 0) for seconds in (200, 200, -1))
-        first.reserve_cost(10**9)
-        work = asyncio.create_task(first.compute(lambda: running_.set() or finish.wait(200)))
-        await asyncio.to_thread(running_.wait)
-        work.cancel()
-        first.close()
-        with pytest.raises(OverloadError):
-            second.reserve_cost(10**9)
-        finish.set()
-        with pytest.raises(DeadlineError):
-            await late.compute(ran.append, "late")
-        late.close()
-        second.reserve_cost(10**9)
-        return ran
-
-    assert asyncio.run(scenario()) == []
-
-
-def test_a_response_is_given_up_as_soon_as_it_passes_the_limit():
-    made = []
-
-    async def parts():
-        for _ in range(100):
-            made.append(MIB)
-            yield bytes(MIB)
-
-    with pytest.raises(OverloadError, match="64 MiB"):
-        asyncio.run(Call(Admission(256), time.monotonic() + 200, 0).join(parts()))
-    assert sum(made) == limits.MAX_RESPONSE_BYTES + MIB
-
-
-@pytest.mark.parametrize(
-    ("kind", "payload", "message"),
-    [
-        (BatchEncodeRequest, b"\n\0" * 1_000_001, "1,000,001 events and other messages"),
-        (BatchRecommendRequest, batch(recommend_request("m", history=[""] * 1000)), "1,002,000 events"),
-        (BatchRecommendRequest, batch(recommend_request("m", exclude=[""] * 2000)), "2,001,000 ids"),
-        (RankRequest, b"\x12\xff\x7f" + bytes(5000), "no valid RankRequest"),
-    ],
-    ids=["requests", "events", "ids", "cut short"],
-)
-def test_too_many_values_are_refused_before_parsing(kind, payload, message):
-    with pytest.raises(InputError, match=message):
-        ProtobufCodec(kind.DESCRIPTOR).footprint(payload)
-
-
-@given(st.binary(max_size=40), st.integers(0, 200))
-def test_the_scan_accepts_whatever_protobuf_does_and_survives_the_rest(noise, position):
-    parser = ProtobufCodec(BatchRecommendRequest.DESCRIPTOR)
-    request = recommend_request(
-        "m", history=[{"item_id": "a", "rating": 1, "time": 2}], attributes={"a": "b"}, count=-1
-    )
-    valid = batch(request, 200)
-    assert parser.footprint(valid) > len(valid)
-    damaged = valid[: len(valid) - position] + noise
-    try:
-        parser.footprint(damaged)
-    except InputError:
-        with pytest.raises(InputError):
-            parser.parse(damaged)
-
-
-def test_the_thread_for_heavy_calls_pauses_only_while_light_ones_are_in_progress(monkeypatch):
-    clock, pauses, light_calls = [0.0], [], [1]
-
-    def sleep(seconds):
-        pauses.append(seconds)
-        clock[0] += seconds
-
-    def work():
-        clock[0] += 1
-
-    monkeypatch.setattr(sharing, "time", SimpleNamespace(monotonic=lambda: clock[0], sleep=sleep))
-    core = sharing.CoreSharing(lambda: (0, light_calls[0]))
-    core.run(work)
-    core.run(work)
-    light_calls[0] = 0
-    core.run(work)
-    assert sum(pauses) == pytest.approx(1, abs=0.01)

@@ -5,17 +5,14 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 
 import grpc
-import psutil
 import pytest
 
 from backlist import AsyncClient, Client, recommend_request
 from backlist.client.credentials import Credentials
-from backlist.errors import BacklistError, DeadlineError, InputError, OverloadError, UnavailableError
+from backlist.errors import BacklistError, DeadlineError, UnavailableError
 from backlist.serving.load.admission import Admission, Call
-from backlist.serving.load.batching import Batcher
 from backlist.serving.model_watcher import ModelWatcher
 from backlist.v1.encoder_pb2_grpc import (
     EncoderServiceServicer,
@@ -29,7 +26,7 @@ from backlist_ranker.api.remote_encoder import EncoderConnection, RemoteEncoder
 from backlist_ranker.api.service import RankerService
 from backlist_ranker.api.version import LoadedVersion
 from backlist_ranker.pipeline import Ranker
-from support import NOT_SERVING, SERVING, SESSION, eventually, free_ports, ids, metric, probe, steady_load
+from support import eventually, free_ports, ids, metric, steady_load
 
 
 def test_both_encoders_get_calls_and_the_ranker_outlives_them(store, local):
@@ -194,94 +191,6 @@ def test_callers_that_start_before_their_server_have_no_failure_once_it_is_up(st
     asyncio.run(scenario())
 
 
-def test_a_server_is_not_ready_until_every_model_has_loaded(own_store):
-    manifest = Path(own_store.location, "pnw/versions", own_store.resolve("pnw"), "manifest.json")
-    hidden = manifest.rename(manifest.with_suffix(".away"))
-    with running("serve", "--store", own_store.location, "--health-port=0", "--poll-seconds=0.05") as server:
-        assert probe(server) == probe(server.address) == NOT_SERVING
-        assert "has not loaded" in "".join(server.log)
-        hidden.rename(manifest)
-        eventually(lambda: probe(server) == probe(server.address) == SERVING)
-
-
 def training_items(local):
     bundle = local.models.resolve("pnw")[0].ranker.bundle
     return [bundle.catalogue.ids[item] for item in bundle.users.seen[bundle.users.rows["U1"]]]
-
-
-def test_every_worker_answers_from_shared_memory_and_all_end_together(store):
-    arguments = ("--store", store.location, "--models=pnw", "--workers=2", "--metrics-port=0", "--health-port=0")
-    with running("serve", *arguments) as server, Client(server.address, connections=24) as client:
-        assert len({client.recommend("pnw", user_id="U1").request_id.partition("-")[0] for _ in range(24)}) == 2
-        assert metric(server, "backlist_requests_total", method="Recommend", status="OK") == 24
-        assert probe(server) == SERVING
-        children = psutil.Process(server.process.pid).children()
-        mapped = [
-            files
-            for child in children
-            if (files := {one.path for one in child.memory_maps() if one.path.endswith(".part")})
-        ]
-        assert len(mapped) == 2
-        assert mapped[0] == mapped[1]
-        children[-1].kill()
-        assert server.process.wait(60) == 1
-
-
-def test_overload_fails_fast_with_bounded_threads_while_probes_answer(store):
-    with running("serve", "--store", store.location, "--models=srgnn", "--max-pending=32", "--health-port=0") as server:
-        process = psutil.Process(server.process.pid)
-        before = process.num_threads()
-
-        async def flood():
-            async with AsyncClient(server.address, timeout=60) as client:
-                slow = [recommend_request("srgnn", session=SESSION, x=0.5, pool=1000)] * 100
-                calls = [client.batch_recommend(slow) for _ in range(12)] + [
-                    client.recommend("srgnn", session=SESSION, x=0.5, pool=1500) for _ in range(300)
-                ]
-                outcomes = asyncio.gather(*calls, return_exceptions=True)
-                alive = await asyncio.to_thread(probe, server, "liveness")
-                return await outcomes, alive, await client.recommend("srgnn", session=SESSION)
-
-        outcomes, alive, afterwards = asyncio.run(flood())
-        assert {type(outcome) for outcome in outcomes if isinstance(outcome, Exception)} == {OverloadError}
-        assert all("too many calls waiting" in str(outcome) for outcome in outcomes if isinstance(outcome, Exception))
-        assert (alive, len(afterwards.items)) == (SERVING, 20)
-        assert process.num_threads() < before + 16
-
-
-def test_sigterm_turns_health_off_finishes_calls_and_exits_cleanly(store):
-    arguments = ("--store", store.location, "--models=srgnn", "--health-port=0", "--shutdown-delay=0.5")
-    with running("serve", *arguments) as server, Client(server.address, timeout=120) as client:
-        answers = []
-        slow = threading.Thread(
-            target=lambda: answers.extend(
-                client.batch_recommend([recommend_request("srgnn", session=SESSION, x=0.5, pool=5000)] * 1000)
-            )
-        )
-        process = psutil.Process(server.process.pid)
-        busy = process.cpu_times().user + 0.05
-        slow.start()
-        eventually(lambda: process.cpu_times().user > busy)
-        server.process.terminate()
-        eventually(lambda: probe(server) == NOT_SERVING)
-        slow.join()
-        assert (len(answers), server.process.wait(60)) == (1000, 0)
-
-
-def test_one_calls_fault_or_cancellation_spares_its_neighbours():
-    batches = []
-
-    def halve(numbers):
-        batches.append(list(numbers))
-        if 3 in numbers:
-            raise InputError("odd")
-        return [number // 2 for number in numbers]
-
-    async def submit():
-        batcher = Batcher("test", halve)
-        results = [batcher.submit(number) for number in (2, 3, 4, 6)]
-        results.pop().cancel()
-        return await asyncio.gather(*results, return_exceptions=True)
-
-    first, second, third = asyncio.run(submit())
-    assert (first, type(second), third, batches[0]) == (1, InputError, 2, [2, 3, 4])
