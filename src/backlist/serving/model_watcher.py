@@ -48,7 +48,7 @@ class ModelWatcher(Generic[Loaded]):
         self._last_failed: dict[tuple[str, str], float] = {}
         self._created: dict[tuple[str, str], float] = {}
         self._damage: dict[str, list[str]] = {}
-        self._awaited: frozenset[str] | None = None  # The models that readiness waits for; None before the first look.
+        self._awaited: frozenset[str] | None = None  # The models that readiness waits for; None before the first poll.
 
     def resolve(self, model: str, version: str = "", label: str = "", subject: Subject | None = None) -> list[Loaded]:
         """Returns the version that a request means, then those to fall back on. See `VersionResolver`."""
@@ -86,7 +86,7 @@ class ModelWatcher(Generic[Loaded]):
         return self._awaited is not None and not self._awaited
 
     def watch(self, seconds: float, stopped: threading.Event) -> None:
-        """Polls the store until `stopped` is set. A look that hangs shows as an ageing `STORE_CHECKED`."""
+        """Polls the store until `stopped` is set. A poll that hangs shows as an ageing `STORE_CHECKED`."""
         while True:
             metrics.STORE_CHECKED.set_to_current_time()
             try:

@@ -23,13 +23,18 @@ class ListWriter:
     def write(self, lists: Lists, unknown: UnknownIds, options: Options, responses: Sequence[ListResponse]) -> None:
         """Writes each list into the response beside it."""
         scoring, sizes, xs = SCORING_NUMBERS[options.scoring], lists.sizes.tolist(), lists.xs.tolist()
-        tables = (self._ids.take(lists.items), lists.scores, lists.relevance, lists.novelty)
+        # Each is [lists, length]. Converting whole tables is quicker than slicing them row by row.
+        ids, scores = self._ids.take(lists.items).tolist(), lists.scores.tolist()
+        relevances, novelties = lists.relevance.tolist(), lists.novelty.tolist()
         for row, (response, source) in enumerate(zip(responses, lists.sources.tolist(), strict=True)):
-            add, size = response.items.add, sizes[row]
-            columns = [table[row, :size].tolist() for table in tables]
-            for item_id, score, relevance, novelty in zip(*columns, strict=True):
+            add = response.items.add
+            listed = zip(ids[row][: sizes[row]], scores[row], relevances[row], novelties[row], strict=False)
+            for item_id, score, relevance, novelty in listed:
                 item = add()  # Assigning its fields is quicker than passing them as keywords.
-                item.id, item.score, item.relevance, item.novelty = item_id, score, relevance, novelty
+                item.id = item_id
+                item.score = score
+                item.relevance = relevance
+                item.novelty = novelty
             if lists.ratings is not None and source != _FALLBACK:
                 for item, rating in zip(response.items[:], lists.ratings[row].tolist(), strict=False):
                     item.predicted_rating = rating
