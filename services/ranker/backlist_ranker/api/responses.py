@@ -6,13 +6,10 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.core.queries import Source
-from backlist.rpc.converters import UnknownIds
-from backlist.v1 import ranker_pb2 as pb
+from backlist.rpc.converters import ListResponse, UnknownIds
 from backlist_ranker.api.options import SCORING_NUMBERS
 from backlist_ranker.selection.dial import Lists
 from backlist_ranker.selection.options import Options
-
-ListResponse = pb.RecommendResponse | pb.RankResponse | pb.SimilarItemsResponse
 
 _FALLBACK = Source.FALLBACK.value
 
@@ -26,21 +23,22 @@ class ListWriter:
     def write(self, lists: Lists, unknown: UnknownIds, options: Options, responses: Sequence[ListResponse]) -> None:
         """Writes each list into the response beside it."""
         scoring, sizes, xs = SCORING_NUMBERS[options.scoring], lists.sizes.tolist(), lists.xs.tolist()
-        tables = (self._ids.take(lists.items), lists.scores, lists.relevance, lists.novelty)
+        # Each is [lists, length]. Converting whole tables is quicker than slicing them row by row.
+        ids, scores = self._ids.take(lists.items).tolist(), lists.scores.tolist()
+        relevances, novelties = lists.relevance.tolist(), lists.novelty.tolist()
         for row, (response, source) in enumerate(zip(responses, lists.sources.tolist(), strict=True)):
-            add, size = response.items.add, sizes[row]
-            columns = [table[row, :size].tolist() for table in tables]
-            for item_id, score, relevance, novelty in zip(*columns, strict=True):
+            add = response.items.add
+            listed = zip(ids[row][: sizes[row]], scores[row], relevances[row], novelties[row], strict=False)
+            for item_id, score, relevance, novelty in listed:
                 item = add()  # Assigning its fields is quicker than passing them as keywords.
-                item.id, item.score, item.relevance, item.novelty = item_id, score, relevance, novelty
+                item.id = item_id
+                item.score = score
+                item.relevance = relevance
+                item.novelty = novelty
             if lists.ratings is not None and source != _FALLBACK:
                 for item, rating in zip(response.items[:], lists.ratings[row].tolist(), strict=False):
                     item.predicted_rating = rating
-            response.model_version, response.source, response.x, response.scoring = (
-                self._version,
-                source,
-                xs[row],
-                scoring,
-            )
+            response.model_version, response.source = self._version, source
+            response.x, response.scoring = xs[row], scoring
             if unknown[row]:
                 response.unknown_item_ids.extend(unknown[row])
