@@ -8,7 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypedDict, Unpack
 
+import numpy as np
+
 from backlist import Client, recommend_request
+from backlist.client.requests import SubjectFields
 from backlist.v1.ranker_pb2 import RecommendRequest, RecommendResponse
 from backlist.v1.types_pb2 import Source
 from backlist_trainer.dataset.events import EventLog
@@ -32,6 +35,18 @@ def session_requests(log: EventLog, model: str) -> list[RecommendRequest]:
         recommend_request(model, session=[log.item_ids[item] for item in example[:-1]])
         for example in session_examples(log, 50_000)
     ]
+
+
+def user_requests(user_ids: list[str], model: str, count: int) -> list[RecommendRequest]:
+    """Returns requests for users drawn at random, and always the same ones."""
+    return [
+        recommend_request(model, user_id=user) for user in np.random.default_rng(0).choice(user_ids, count).tolist()
+    ]
+
+
+def subjects_of(requests: list[RecommendRequest]) -> list[SubjectFields]:
+    """Returns each request's subject, as the arguments of a client's `recommend`."""
+    return [{"session": one.subject.session[:], "user_id": one.subject.user_id} for one in requests]
 
 
 def port_of(address: str) -> int:

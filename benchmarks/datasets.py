@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from backlist.bundle import Bundle
+from backlist.bundle.metrics import RatingErrors, Results
 from backlist.core.arrays import Ints, Ragged
 from backlist.core.choices import Audience
 from backlist.core.ids import rows_by_id, rows_in
@@ -56,11 +57,16 @@ _FILES = {
 }
 
 
+def events_file(data: Path, name: str) -> Path:
+    """Returns the file of a data set's events."""
+    return data / _FILES[name].events
+
+
 @cache
 def load(data: Path, name: str) -> Dataset:
     files = _FILES[name]
     items, users = (data / file if file else None for file in (files.items, files.users))
-    return read_dataset(data / files.events, items, users, files.options)[0]
+    return read_dataset(events_file(data, name), items, users, files.options)[0]
 
 
 @cache
@@ -102,8 +108,19 @@ def session_examples(log: EventLog, count: int) -> list[list[int]]:
 def survival(bundle: Bundle, users: int = 50) -> float:
     """For a model with a rescorer: how much of the top 20 of rescoring every item the served pool has."""
     queries, ranker = Encoder(bundle).encode(Subjects.of_users(np.arange(users))), Ranker(bundle)
-    exact = ranker.pools(queries, bundle.catalogue.live_count, "all")
-    return float(shared_shares(ranker.pools(queries, 20, "all"), exact.reordered(exact.logits, 20)).mean())
+    exact = ranker.pool(queries, bundle.catalogue.live_count, "all")
+    return float(shared_shares(ranker.pool(queries, 20, "all"), exact.reordered(exact.logits, 20)).mean())
+
+
+def seen_pairs(bundle: Bundle) -> Ragged:
+    """Returns each trained user's items, in the 64 bits that torch indexes with."""
+    return Ragged(bundle.users.seen.values.astype(np.int64), bundle.users.seen.offsets)
+
+
+def errors_of(results: Results) -> RatingErrors:
+    """Returns the errors of a model that predicts ratings."""
+    assert results.ratings is not None, "no ratings were predicted"
+    return results.ratings
 
 
 def write_log(log: EventLog, file: Path) -> Path:

@@ -13,7 +13,7 @@ from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.evaluation.report.charts import svg
 from backlist_trainer.evaluation.report.page import frontier_chart
 from backlist_trainer.evaluation.statistics import Z_95, standard_error
-from backlist_trainer.evaluation.summary import dial_positions, named_lists
+from backlist_trainer.evaluation.summary import dial_positions, named_lists, summarise
 from backlist_trainer.fitting.settings import DEFAULT_BUDGETS
 from backlist_trainer.publishing.calibration import XS
 from backlist_trainer.readers.dataset import read_dataset
@@ -41,7 +41,7 @@ def honesty(title: str, predictions: Predictions) -> None:
         lost = best.astype(float) - metrics.hits(lists[mode])
         allowed = DEFAULT_BUDGETS[mode].allowed_loss(best.mean()) + Z_95 * standard_error(lost, metrics.target_groups)
         show(f"{title}: {mode} loses, points", 100 * lost.mean(), at_most=100 * allowed)
-    before, after = (metrics.headline(lists[name])["tail_share"] for name in (RELEVANCE_ONLY, "balanced"))
+    before, after = (metrics.headline(lists[name]).tail_share for name in (RELEVANCE_ONLY, "balanced"))
     show(
         f"{title}: balanced gains in tail share (from {100 * before:.1f}), points", 100 * (after - before), at_least=0.1
     )
@@ -56,7 +56,8 @@ def at_one_point(predictions: Predictions, scoring: Scoring) -> tuple[float, flo
         predictions.metrics.everything(predictions.lists(terms, 20, x))
         for x in (1, XS[hit_rates >= hit_rates[0] - 0.01][-1])
     )
-    return 100 * (after["tail_share"] - before["tail_share"]), after["popularity_gap"]
+    assert after.popularity_gap is not None
+    return 100 * (after.tail_share - before.tail_share), after.popularity_gap
 
 
 arguments = parser(__doc__)
@@ -64,7 +65,7 @@ arguments.add_argument("--chart", type=Path, help="draw Diginetica's frontier he
 options = arguments.parse_args()
 trials = {pool: session_trial("diginetica", pool) for pool in (30, 100)}
 if options.chart:
-    options.chart.write_text(svg(frontier_chart(Evaluation.of(trials[30], "the standard split"))))
+    options.chart.write_text(svg(frontier_chart(Evaluation(summarise(trials[30], "the standard split"), trials[30]))))
 gains = {
     (scoring, pool): at_one_point(predictions, scoring) for pool, predictions in trials.items() for scoring in SCORINGS
 }

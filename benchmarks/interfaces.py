@@ -20,9 +20,8 @@ import pyarrow.parquet
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 
-from backlist import AsyncClient, Client, LocalClient, recommend_request
+from backlist import AsyncClient, Client, LocalClient
 from backlist.bundle import Bundle
-from backlist.client.requests import SubjectFields
 from backlist.store import Store
 from backlist.v1.encoder_pb2 import EncodeRequest
 from backlist.v1.ranker_pb2 import RankRequest, RecommendRequest, SimilarItemsRequest
@@ -40,6 +39,8 @@ from calls import (
     empty_server,
     load,
     session_requests,
+    subjects_of,
+    user_requests,
 )
 from common import Finished, backlist, measured, one_core, parser, show
 from datasets import write_log
@@ -110,9 +111,9 @@ def training(case: Case) -> None:
     settings = MILLION_SETTINGS if case.size == "million" else ()
     shutil.rmtree(Path(store, case.model), ignore_errors=True)  # A server would load an earlier run's version too.
     finished = backlist("train", *case.data, "--method", case.method, *case.where, *settings)
-    curve = Store(store).manifest(case.model, Store(store).resolve(case.model)).metrics["curve"]
-    epochs = [epoch["seconds"] for epoch in curve]
-    catch_up = epochs[: 1 + np.argmax([epoch["validation"] for epoch in curve])]
+    curve = Store(store).manifest(case.model, Store(store).resolve(case.model)).measured.curve
+    epochs = [epoch.seconds for epoch in curve]
+    catch_up = epochs[: 1 + np.argmax([epoch.validation for epoch in curve])]
     least = python_seconds("import duckdb, faiss, numba, torch") + sum(epochs) + sum(catch_up)
     case.compare_seconds("`train`", finished.seconds, "imports and epochs", least)
     show(f"{case.model}: `train`, peak GB", finished.gigabytes, at_most=case.limit(8))
@@ -142,17 +143,13 @@ def commands(case: Case, requests: list[RecommendRequest], later: Path, list_rat
     compare("`evaluate --report`", finished, json.loads(finished.output)["cases"])
 
 
-def subjects_of(requests: list[RecommendRequest]) -> list[SubjectFields]:
-    return [{"session": one.subject.session[:], "user_id": one.subject.user_id} for one in requests]
-
-
 def in_process(case: Case, bundle: Bundle, requests: list[RecommendRequest]) -> float:
     """Beside a plain top 20 in NumPy, which is handed its vector. Returns the rate of lists in batches."""
     client, model, random = LocalClient(store), case.model, np.random.default_rng(0)
-    vectors, live = bundle.items.vectors, bundle.catalogue.live_count
-    plain = rate_of(lambda item: np.argpartition(vectors @ vectors[item], -20), list(random.integers(live, size=1000)))
+    vectors, live = bundle.items.vectors, np.flatnonzero(bundle.catalogue.live)
+    plain = rate_of(lambda item: np.argpartition(vectors @ vectors[item], -20), list(random.choice(live, size=1000)))
     subjects = subjects_of(requests)
-    ids = [[bundle.catalogue.ids[item] for item in row] for row in random.integers(live, size=(200, 200))]
+    ids = [[bundle.catalogue.ids[item] for item in row] for row in random.choice(live, size=(200, 200))]
     histories = [[{"item_id": item_id, "rating": 4} for item_id in row[:20]] for row in ids]
 
     def compare(feature: str, call: Callable[[Argument], object], arguments: Sequence[Argument]) -> None:
@@ -210,7 +207,8 @@ def over_grpc(case: Case, bundle: Bundle, requests: list[RecommendRequest]) -> N
             f"{ENCODER}/Encode": encodes,
             f"{RANKER}/Rank": [RankRequest(model=model, query=query) for query in client.batch_encode(encodes)],
             f"{RANKER}/SimilarItems": [
-                SimilarItemsRequest(model=model, item_id=one) for one in bundle.catalogue.ids[:1000]
+                SimilarItemsRequest(model=model, item_id=bundle.catalogue.ids[item])
+                for item in np.flatnonzero(bundle.catalogue.live)[:1000]
             ],
         }
         for method, messages in calls.items():
@@ -230,7 +228,7 @@ def over_grpc(case: Case, bundle: Bundle, requests: list[RecommendRequest]) -> N
 def measure(case: Case, folder: Path) -> None:
     bundle = Store(store).load(case.model, to_serve=True)
     results, index = bundle.manifest.measured.results, bundle.manifest.index
-    hit_rates = ", ".join(f"{name} {100 * results[name]['hit_rate']:.1f}" for name in ("x=1", "item-knn", "popularity"))
+    hit_rates = ", ".join(f"{name} {100 * results[name].hit_rate:.1f}" for name in ("x=1", "item-knn", "popularity"))
     metric = "Hit@20" if case.method == "srgnn" else "Events found@20"
     print(f"{case.model}: {bundle.catalogue.live_count:,} items; validation {metric} of {hit_rates}")
     show(f"{case.model}: recall@30 of {index.factory}", index.recall, at_least=case.limit(0.98))
@@ -239,8 +237,7 @@ def measure(case: Case, folder: Path) -> None:
     if case.method == "srgnn":
         requests = session_requests(log, case.model)[:SUBJECTS]
     else:
-        users = np.random.default_rng(0).choice(bundle.users.ids, SUBJECTS).tolist()
-        requests = [recommend_request(case.model, user_id=user) for user in users]
+        requests = user_requests(bundle.users.ids, case.model, SUBJECTS)
     with one_core():
         list_rate = in_process(case, bundle, requests)
         over_grpc(case, bundle, requests)

@@ -5,13 +5,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from backlist.bundle.metrics import RELEVANCE_ONLY
 from backlist_trainer.training.comparison import make_splits
 from common import parser, peer, show
 from datasets import load
 
 split = next(make_splits(load(parser(__doc__).parse_args().data, "ml-100k"), "users"))
 evaluation = split.evaluate(split.train("mc-timesvd", {}))
-predictions, ours = evaluation.predictions, evaluation.figures["results"]["x=1"]
+predictions, ours = evaluation.predictions, evaluation.results.results[RELEVANCE_ONLY].model_dump()
 targets, histories = predictions.cases.targets, predictions.histories
 with TemporaryDirectory() as folder:
     np.savez(

@@ -12,7 +12,8 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from backlist import LocalClient, export, recommend_request
+from backlist import export
+from backlist.client.requests import SubjectFields
 from backlist.store import Store
 from backlist_cli.processes import running
 from backlist_trainer.readers.dataset import read_dataset
@@ -32,7 +33,7 @@ from calls import (
 from common import afresh, one_core, parser, show
 from datasets import session_examples
 from load import run_load
-from peers.timing import rate_in_batches, rate_of
+from local_rates import local_rates
 from recbole_race import recbole_rates
 
 BATCH_SIZES, SESSIONS = (1, 32, 1000), 8000
@@ -49,23 +50,12 @@ def overload(title: str, address: str, process: psutil.Process, requests: list[b
     print(f"{title}: statuses {dict(flood.statuses)}")
 
 
-def local_rates(store: str, model: str, sessions: list[list[str]]) -> dict[int, float]:
-    """Lists a second for each batch size, from ids to ids, in the default mode."""
-    client, requests = LocalClient(store), [recommend_request(model, session=session) for session in sessions]
-    assert all(len(answer.items) == 20 for answer in client.batch_recommend(requests[:1000]))
-    return {
-        size: rate_in_batches(client.batch_recommend, requests, size, SECONDS)
-        if size > 1
-        else rate_of(lambda session: client.recommend(model, session=session), sessions, SECONDS)
-        for size in BATCH_SIZES
-    }
-
-
 def in_process(options: Namespace) -> None:
     """Both sides get the same sessions, catalogue, batch sizes and core."""
     log, bundle = read_dataset(options.data / "diginetica/test.tsv.gz")[0].log, Store(options.store).load(options.model)
     sessions = [[log.item_ids[item] for item in example] for example in session_examples(log, SESSIONS)]
-    ours = afresh(local_rates, options.store, options.model, [session[:-1] for session in sessions])
+    subjects: list[SubjectFields] = [{"session": session[:-1]} for session in sessions]
+    ours = afresh(local_rates, options.store, options.model, subjects, BATCH_SIZES, SECONDS)
     theirs = recbole_rates(
         [bundle.catalogue.rows_of(session).tolist() for session in sessions],
         len(bundle.catalogue),

@@ -21,13 +21,14 @@ RECORDS = {"diginetica": (56.0, 19.5), "yoochoose1_64": (72.7, 32.6)}
 def index_recall(store: str, model: str, test: str) -> float:
     bundle = Store(store).load(model)
     cases = cases_for(bundle, read_dataset(test)[0].log)
-    known = np.flatnonzero(cases.subjects.items.lengths)
+    known = np.flatnonzero(cases.subjects.events.lengths)
     queries = Encoder(bundle).encode(cases.subjects.take(np.random.default_rng(0).permutation(known)[:5000]))
-    retriever, arguments = (
-        Ranker(bundle).retriever,
-        (queries.embeddings, Ragged.empty(len(queries)), None, RECALL_DEPTH),
+    ranker, embeddings, nothing = Ranker(bundle), queries.embeddings, Ragged.empty(len(queries))
+    found, exact = (
+        ranker.relevance.by_product(embeddings, search(embeddings, nothing, None, RECALL_DEPTH), RECALL_DEPTH)
+        for search in (ranker.retriever.nearest, ranker.retriever.exact)
     )
-    return float(shared_shares(retriever.retrieve(*arguments), retriever.exact(*arguments)).mean())
+    return float(shared_shares(found, exact).mean())
 
 
 def run(data_set: str, seed: int) -> tuple[float, float]:

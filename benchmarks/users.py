@@ -13,20 +13,21 @@ import numpy as np
 
 from backlist import LocalClient
 from backlist.bundle import Bundle
-from backlist.core.arrays import Array
-from backlist.core.ids import UNKNOWN, rows_in
+from backlist.bundle.metrics import RELEVANCE_ONLY, Results
+from backlist.core.arrays import Array, Ragged
+from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Subjects, last_of
 from backlist.store import Store
-from backlist_trainer.dataset.cases import Cases
+from backlist_trainer.dataset.cases import Numbering, make_cases
 from backlist_trainer.evaluation.holdout import Protocol, evaluate
 from backlist_trainer.evaluation.sampled import sampled_predictions
-from backlist_trainer.evaluation.summary import Figures, summarise
+from backlist_trainer.evaluation.summary import summarise
 from backlist_trainer.fitting.loop import fit
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.training.comparison import Split, make_splits
 from backlist_trainer.training.compute import Compute
 from common import afresh, one_core, parser, peer, show
-from datasets import citeulike_cases, load, movielens_folds, survival, whole
+from datasets import citeulike_cases, errors_of, load, movielens_folds, survival, whole
 from peers.timing import rate_of
 
 METHODS = ("pnw", "tfpgm", "mc-timesvd")
@@ -103,8 +104,9 @@ def pnw_attempts(split: Split) -> Iterator[Attempt]:
     for epochs in (1, 2, 3, 5, 8):
         start = time.perf_counter()
         task = replace(run.task, held_out=np.zeros(len(run.task.log), bool), tuned={"epochs": epochs})
-        model = fit(run.method, task, run.settings, Worker()).final
-        yield Attempt(f"{epochs} epochs", time.perf_counter() - start, model.arrays["user_vectors"], model.item_vectors)
+        parts = fit(run.method, task, run.settings, Worker()).final.parts
+        assert parts.user_vectors is not None
+        yield Attempt(f"{epochs} epochs", time.perf_counter() - start, parts.user_vectors.vectors, parts.items.vectors)
 
 
 def race_to_fit(ours: list[Attempt], theirs: dict[str, dict[str, Attempt]]) -> None:
@@ -145,14 +147,12 @@ def race() -> None:
     split = whole(load(options.data, "citeulike-a"))
     bundle = split.train("pnw", {})
     cases, negatives = citeulike_cases(options.data, bundle.users.ids, bundle.catalogue.ids)
-    sampled = summarise(sampled_predictions(bundle, cases, negatives), "sampled", count=10, baselines=False)["results"][
-        "x=1"
-    ]
-    show(f"pnw, {SAMPLED}: HR@10", sampled["hit_rate"], at_least=0.9)
-    show(f"pnw, {SAMPLED}: NDCG@10", sampled["ndcg"], at_least=0.7)
-    full = evaluate(bundle, cases, Protocol(10), "", with_sweep=False).figures["results"]["balanced"]
-    show(f"pnw, {FULL}, as served: HR@10", full["hit_rate"], at_least=0.26)
-    show(f"pnw, {FULL}, as served: tail share", full["tail_share"], at_least=0.6)
+    sampled = summarise(sampled_predictions(bundle, cases, negatives), "sampled", count=10).results[RELEVANCE_ONLY]
+    show(f"pnw, {SAMPLED}: HR@10", sampled.hit_rate, at_least=0.9)
+    show(f"pnw, {SAMPLED}: NDCG@10", sampled.ndcg, at_least=0.7)
+    full = evaluate(bundle, cases, Protocol(10), "").results.results["balanced"]
+    show(f"pnw, {FULL}, as served: HR@10", full.hit_rate, at_least=0.26)
+    show(f"pnw, {FULL}, as served: tail share", full.tail_share, at_least=0.6)
     show(f"pnw: recall@30 of {bundle.manifest.index.factory}", bundle.manifest.index.recall, at_least=RECALL)
     with TemporaryDirectory() as folder:
         np.savez(pairs := Path(folder, "pairs.npz"), users=split.dataset.log.users, items=split.dataset.log.items)
@@ -171,19 +171,17 @@ def weights() -> None:
             base, weighted = (
                 split.evaluate(
                     split.train("pnw", {**settings, "weighting": kind, "catch_up": False}), Protocol(10)
-                ).figures["results"]["x=1"]
+                ).results.results[RELEVANCE_ONLY]
                 for kind in ("none", "gamma")
             )
             title = f"pnw {variant}, {name}"
             show(
-                f"{title}: hits lost to the base ({base['hit_rate']:.4f}), %",
-                100 * (1 - weighted["hit_rate"] / base["hit_rate"]),
+                f"{title}: hits lost to the base ({base.hit_rate:.4f}), %",
+                100 * (1 - weighted.hit_rate / base.hit_rate),
                 at_most=2,
             )
-            goal = min(2 * base["tail_share"], base["tail_share"] + 0.2)
-            show(
-                f"{title}: tail share (base {base['tail_share']:.3f})", weighted["tail_share"], at_least=round(goal, 3)
-            )
+            goal = min(2 * base.tail_share, base.tail_share + 0.2)
+            show(f"{title}: tail share (base {base.tail_share:.3f})", weighted.tail_share, at_least=round(goal, 3))
 
 
 def rerankers() -> None:
@@ -210,19 +208,19 @@ def ratings() -> None:
     show("Surprise SVD, ML-1M: RMSE", theirs["rmse"])
     show("Surprise SVD, ML-1M: seconds to fit", theirs["seconds"])
 
-    def figures(method: str, splits: list[Split]) -> list[Figures]:
-        return [split.evaluate(split.train(method, {}), Protocol(27)).figures for split in splits]
+    def figures(method: str, splits: list[Split]) -> list[Results]:
+        return [split.evaluate(split.train(method, {}), Protocol(27)).results for split in splits]
 
     for (name, splits), target in zip(folds.items(), (0.912, 0.855, 0.8), strict=True):
-        show(f"tfpgm, {name}: RMSE", fmean(own["ratings"]["rmse"] for own in figures("tfpgm", splits)), at_most=target)
+        show(f"tfpgm, {name}: RMSE", fmean(errors_of(own).rmse for own in figures("tfpgm", splits)), at_most=target)
     small = figures("mc-timesvd", folds["ML-100K"])
-    show("mc-timesvd, ML-100K: MAE", fmean(own["ratings"]["mae"] for own in small), at_most=0.715)
+    show("mc-timesvd, ML-100K: MAE", fmean(errors_of(own).mae for own in small), at_most=0.715)
     show(
         "mc-timesvd, ML-100K: Precision@27, as served",
-        fmean(own["results"]["balanced"]["precision"] for own in small),
+        fmean(own.results["balanced"].precision for own in small),
         at_least=0.24,
     )
-    show("mc-timesvd, ML-1M: RMSE", figures("mc-timesvd", [big])[0]["ratings"]["rmse"], at_most=theirs["rmse"])
+    show("mc-timesvd, ML-1M: RMSE", errors_of(figures("mc-timesvd", [big])[0]).rmse, at_most=theirs["rmse"])
     for method in ("tfpgm", "mc-timesvd"):
         run = big.plan(method, {})
         start, fitted = time.perf_counter(), run.fit(Compute())
@@ -245,28 +243,27 @@ def lists() -> None:
     for method in METHODS:
         bundle = split.train(method, {})
         evaluation = split.evaluate(bundle)
-        model, popular = (evaluation.figures["results"][name] for name in ("balanced", "popularity"))
+        model, popular = (evaluation.results.results[name] for name in ("balanced", "popularity"))
         show(
-            f"{method}: Recall@20 ({model['recall']:.3f}) over popularity's",
-            model["recall"] / popular["recall"],
+            f"{method}: Recall@20 ({model.recall:.3f}) over popularity's",
+            model.recall / popular.recall,
             at_least=1.5,
         )
-        show(f"{method}: tail hits", model["tail_hits"], at_least=popular["tail_hits"] + 1)
+        show(f"{method}: tail hits", model.tail_hits, at_least=popular.tail_hits + 1)
         fold_in(method, split, bundle)
 
 
 def fold_in(method: str, split: Split, bundle: Bundle) -> None:
     """Every user as a stranger with the same history, and the time for one of 20 items."""
-    cases, past = split.cases(bundle), split.dataset.log.take(~split.test)
-    events = past.user_rows().take(
-        rows_in(bundle.users.ids, {user: row for row, user in enumerate(past.user_ids)})[cases.subjects.users]
-    )
-    items = replace(events, values=bundle.catalogue.rows_of(past.item_ids)[past.items[events.values]])
+    log = split.dataset.log
+    cases, past, numbering = make_cases(log.take(split.test), "users"), log.take(~split.test), Numbering.of(log, bundle)
     assert past.ratings is not None
-    strangers = Subjects(items, last_of(items), np.full(len(items), UNKNOWN), past.ratings[events.values])
+    events, nobody = past.user_rows().take(cases.subjects.users), np.full(len(cases), UNKNOWN)
+    items = events.renumbered(past.items)
+    strangers = Subjects(nobody, items, Ragged.empty(len(cases)), last_of(items), past.ratings[events.values])
     trained, folded = (
-        evaluate(bundle, own, Protocol(), "", with_sweep=False).figures["results"]["balanced"]["recall"]
-        for own in (cases, Cases(strangers, cases.targets, cases.groups))
+        evaluate(bundle, numbering.cases(own), Protocol(), "").results.results["balanced"].recall
+        for own in (cases, replace(cases, subjects=strangers))
     )
     show(f"{method}: folded-in Recall@20 over the trained user's", folded / trained, at_least=0.95)
     publish(bundle, method)

@@ -1,12 +1,11 @@
 """MC-TimeSVD's five-way comparison on two of ML-100K's five folds, with lists of 27."""
 
 from pathlib import Path
+from statistics import fmean
 
-import numpy as np
-
+from backlist.bundle.metrics import RELEVANCE_ONLY, Results
 from backlist_trainer.evaluation.holdout import Protocol
-from backlist_trainer.evaluation.summary import Figures
-from datasets import movielens_folds
+from datasets import errors_of, movielens_folds
 from tables import header, row
 
 PUBLISHED = {"variant": "published", "catch_up": False, "holdout": 0.01}
@@ -25,15 +24,15 @@ def run(data: Path) -> None:
     header("ml-100k", "MAE", "Precision@27", "Recall@27", "Mean popularity")
     for name, settings in VARIANTS.items():
         folds = [
-            split.evaluate(split.train("mc-timesvd", settings), Protocol(27)).figures
+            split.evaluate(split.train("mc-timesvd", settings), Protocol(27)).results
             for split in movielens_folds(data)[:2]
         ]
-        row(name, np.mean([fold["ratings"]["mae"] for fold in folds]), *_means(folds, "x=1"))
+        row(name, fmean(errors_of(fold).mae for fold in folds), *_means(folds, RELEVANCE_ONLY))
     row("Popularity", None, *_means(folds, "popularity"))
 
 
-def _means(folds: list[Figures], lists: str) -> list[float]:
+def _means(folds: list[Results], lists: str) -> list[float]:
     return [
-        np.mean([fold["results"][lists][metric] for fold in folds])
+        fmean(getattr(fold.results[lists], metric) for fold in folds)
         for metric in ("precision", "recall", "mean_popularity")
     ]

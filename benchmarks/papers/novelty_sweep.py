@@ -34,4 +34,4 @@ def run(data: Path) -> None:
         for x in (1, 0.5, chosen, -0.5, -1):
             lists = predictions.lists(predictions.terms("novelty"), 20, x)
             accuracy = predictions.metrics.accuracy(lists)
-            row(f"x = {x}", accuracy["hit_rate"], accuracy["mrr"], predictions.metrics.min_max_novelty(lists))
+            row(f"x = {x}", accuracy.hit_rate, accuracy.mrr, predictions.metrics.min_max_novelty(lists))

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import baselines
-from backlist.core.arrays import Array, Ragged
+from backlist.bundle.metrics import ListFigures
+from backlist.core.arrays import Array
 from backlist.core.queries import Subjects
 from backlist_encoder.encoder import Encoder
 from backlist_ranker.pipeline import Ranker
@@ -15,7 +17,7 @@ from backlist_trainer.evaluation.holdout import Protocol
 from backlist_trainer.evaluation.metrics import sacrifice_ratio
 from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.training.comparison import Split, make_splits
-from datasets import load, survival
+from datasets import load, seen_pairs, survival
 from tables import header, row
 
 COUNT = 10
@@ -38,18 +40,26 @@ DATA_SETS = {
 }
 
 
+class Figures(NamedTuple):
+    """Holds the metrics of some lists, and the paper's Nov: their items' mean rarity."""
+
+    lists: ListFigures
+    novelty: float
+
+
 def trial_of(split: Split, **settings: object) -> Predictions:
     return split.evaluate(split.train("pnw", QUICK | settings), Protocol(COUNT, negatives=100)).predictions
 
 
-def figures_of(predictions: Predictions, items: Array | None = None) -> dict[str, float]:
+def figures_of(predictions: Predictions, items: Array | None = None) -> Figures:
     items = np.ascontiguousarray((predictions.pools.items if items is None else items)[:, :COUNT])
     novelty = predictions.bundle.catalogue.rarities[items].mean()
-    return {**predictions.metrics.accuracy(Ranked(items, np.full(len(items), COUNT))), "novelty": novelty}
+    return Figures(predictions.metrics.accuracy(Ranked(items, np.full(len(items), COUNT))), float(novelty))
 
 
-def report(name: str, own: dict[str, float], base: dict[str, float], kept: float | None = None) -> None:
-    row(name, own["hit_rate"], own["ndcg"], own["tail_share"], own["novelty"], sacrifice_ratio(base, own), kept)
+def report(name: str, own: Figures, base: Figures, kept: float | None = None) -> None:
+    lists = own.lists
+    row(name, lists.hit_rate, lists.ndcg, lists.tail_share, own.novelty, sacrifice_ratio(base.lists, lists), kept)
 
 
 def rerankers(predictions: Predictions) -> dict[str, Array]:
@@ -58,8 +68,10 @@ def rerankers(predictions: Predictions) -> dict[str, Array]:
         bundle.catalogue.reach.astype(float),
         Encoder(bundle).encode(Subjects.of_users(np.arange(100))),
     )
-    everything = Ranker(bundle).pools_among(queries, np.tile(np.arange(len(popularity)), (100, 1)))
-    by_5d = baselines.five_d(candidates, scores, np.take_along_axis(everything.logits, everything.items.argsort(), 1))
+    live = np.flatnonzero(bundle.catalogue.live)
+    everything = Ranker(bundle).pool_among(queries, np.tile(live, (100, 1)))
+    sample = np.take_along_axis(everything.logits, everything.items.argsort(), 1)
+    by_5d = [live[places] for places in baselines.five_d(np.searchsorted(live, candidates), scores, sample)]
     return {
         "PRA": baselines.pra(candidates, popularity, predictions.histories, COUNT),
         "5D-Pop": by_5d[0],
@@ -68,10 +80,8 @@ def rerankers(predictions: Predictions) -> dict[str, Array]:
 
 
 def allrank(predictions: Predictions) -> Array:
-    arrays, candidates = predictions.bundle.arrays, predictions.pools.items
-    scores = baselines.allrank_pop(
-        Ragged(arrays["seen_items"].astype(np.int64), arrays["seen_offsets"]), arrays["item_reach"].astype(float)
-    )
+    bundle, candidates = predictions.bundle, predictions.pools.items
+    scores = baselines.allrank_pop(seen_pairs(bundle), bundle.catalogue.reach.astype(float))
     return np.take_along_axis(candidates, np.argsort(-scores[predictions.cases.subjects.users[:, None], candidates]), 1)
 
 
