@@ -52,6 +52,7 @@ _FILES = {
     "citeulike-a": _Files("citeulike-a/train.tsv.gz"),
     "pinterest": _Files("pinterest/pairs.tsv.gz"),
     "online-retail": _Files("raw/online-retail.csv.gz"),
+    "yoochoose-100k": _Files("raw/yoochoose-100k.tsv.gz"),
     "diginetica": _Files("diginetica/train.tsv.gz"),
     "yoochoose1_64": _Files("yoochoose1_64/train.tsv.gz"),
 }

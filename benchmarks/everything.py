@@ -17,6 +17,7 @@ WITH_DATA = (
     "workers",
     "interfaces",
     "metrics_check",
+    "against_release",
 )
 WITHOUT_DATA = ("reading", "growth", "heavy_callers")
 
