@@ -3,6 +3,7 @@ from contextlib import chdir
 
 import pytest
 
+from project.manual import RELEASED_MANUAL, examples, pointed_at
 from support import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -16,11 +17,11 @@ def test_links_lead_somewhere(page):
         assert not heading or re.search(rf"(?im)^#+ {heading.replace('-', '.')}$", path.read_text())
 
 
-def test_the_python_examples_run(server, shop, tmp_path):
+def test_the_python_examples_run_and_so_do_the_released_ones(server, shop, tmp_path):
     (tmp_path / "events.csv").symlink_to(shop / "events.csv")
-    examples = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/api.md").read_text())
-    assert len(examples) == 2
+    current, released = (examples(page, "python") for page in (ROOT / "docs/api.md", RELEASED_MANUAL))
+    assert len(current) == len(released) == 2
     with chdir(tmp_path):
-        for example in examples:
-            exec(example.replace("127.0.0.1:50051", server.address).replace('"bookshop"', '"srgnn"'), names := {})
+        for example in dict.fromkeys(current + released):
+            exec(pointed_at(server, example), names := {})
             assert len(names["response"].items) == 20
