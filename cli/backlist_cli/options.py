@@ -22,8 +22,8 @@ ShareOption = Annotated[float | None, Option(min=0, max=1, help="A canary's shar
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 EventsArgument = Annotated[list[str], Argument(help="CSV, TSV, Parquet or JSON Lines: files, folders or s3:// URLs.")]
 MethodOption = Annotated[
-    Literal["srgnn", "pnw", "tfpgm", "mc-timesvd"] | None,
-    Option(help="By default srgnn for a log with a session column, and else pnw."),
+    str | None,
+    Option(help="`backlist inspect` lists them. By default one for sessions if the log names them, else for users."),
 ]
 ReportOption = Annotated[Path | None, Option(help="Write a self-contained HTML report here.")]
 
@@ -58,7 +58,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReaderFlags:
     columns: Annotated[
         str | None,
         Option(help="Roles, as in item=SKU,user=Kunde; without a header, each column's, as in user,item,-,time."),
@@ -73,10 +73,13 @@ class Reading:
     idle_minutes: Annotated[float, Option(help="The gap that ends a session, where the log has none.")] = 30
 
 
+Reading = ReaderFlags  # The name that commands/lists.py imports.
+
+
 @dataclass(frozen=True)
 class SideFiles:
     items: Annotated[str | None, Option(help="The live catalogue, with names and attributes.")] = None
-    users: Annotated[str | None, Option(help="User attributes, for mc-timesvd.")] = None
+    users: Annotated[str | None, Option(help="User attributes, for a method that uses them.")] = None
     item_columns: Annotated[str | None, Option(help="As --columns, for the item file.")] = None
     user_columns: Annotated[str | None, Option(help="As --columns, for the user file.")] = None
 

@@ -8,7 +8,16 @@ import typer
 from typer import Argument, Option
 
 from backlist.errors import InputError
-from backlist_cli.options import Configuration, EventsArgument, Machines, MethodOption, Reading, SideFiles, with_groups
+from backlist.host.system import configure_process_for_training
+from backlist_cli.options import (
+    Configuration,
+    EventsArgument,
+    Machines,
+    MethodOption,
+    ReaderFlags,
+    SideFiles,
+    with_groups,
+)
 
 app = typer.Typer()
 
@@ -27,25 +36,23 @@ def tune(
     sides: SideFiles,
     configuration: Configuration,
     machines: Machines,
-    reading: Reading,
+    reading: ReaderFlags,
 ) -> None:
     """Search settings on validation data with Ray Tune. Each trial has one worker; those that you --set stay fixed."""
     import yaml
 
     from backlist_cli.output import display, narration
     from backlist_trainer import api
-    from backlist_trainer.cluster.connection import ray_session
     from backlist_trainer.training.compute import Compute
+    from backlist_trainer.training.tuning import search
 
+    configure_process_for_training()
     api.check_writable(output)
     given, options = configuration.settings(), vars(sides) | vars(reading)
     run = api.plan_run(
         events, method, options.pop("items"), options.pop("users"), given, narration.tell_readings, options
     )
-    with display.progress() as progress, ray_session(machines.ray_address, machines.workers * (machines.threads or 1)):
-        from backlist_trainer.cluster.tuning import search
-
-        progress("Tuning", 0, "")
+    with display.progress() as progress:
         ranking = search(run, given, objective, trials, Compute(**vars(machines)), progress)
     output.write_text(yaml.safe_dump(given | ranking[0]["settings"]))
     narration.tell_trials(ranking)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
+from backlist.host.system import configure_process_for_training
 from backlist.limits import DEFAULT_COUNT, DEFAULT_LABEL, DEFAULT_MODEL, DEFAULT_STORE
 from backlist_cli.options import (
     Configuration,
@@ -17,7 +18,7 @@ from backlist_cli.options import (
     Machines,
     MethodOption,
     ModelOption,
-    Reading,
+    ReaderFlags,
     ReportOption,
     ShareOption,
     SideFiles,
@@ -40,12 +41,13 @@ def demo(
     """Train and serve a simulated shop, and show each mode's list."""
     from backlist_cli.demo import run_demo
 
+    configure_process_for_training()
     run_demo(keep)
 
 
 @app.command()
 @with_groups
-def inspect(events: EventsArgument, sides: SideFiles, reading: Reading, as_json: JsonOption = False) -> None:
+def inspect(events: EventsArgument, sides: SideFiles, reading: ReaderFlags, as_json: JsonOption = False) -> None:
     """Show how a log is read. That is its columns' roles, its counts, what is dropped and which methods suit it."""
     from backlist_cli.output import narration
     from backlist_trainer import api
@@ -68,12 +70,13 @@ def train(
     sides: SideFiles,
     configuration: Configuration,
     machines: Machines,
-    reading: Reading,
+    reading: ReaderFlags,
 ) -> None:
     """Fit a model, calibrate its novelty modes and publish it. Exits with 3 if the version fails the gate."""
     from backlist_cli.output import display, narration
     from backlist_trainer import api
 
+    configure_process_for_training()
     with display.progress() as progress:
         release = api.train(
             events,
@@ -107,7 +110,7 @@ def evaluate(
     known_items: Annotated[str | None, Option(help="An item file of what people know from elsewhere.")] = None,
     report: ReportOption = None,
     as_json: JsonOption = False,
-    reading: Reading,
+    reading: ReaderFlags,
 ) -> None:
     """Measure a stored model on later events. Each mode stands beside the baselines."""
     from backlist.bundle.metrics import Results
@@ -147,12 +150,13 @@ def compare(
     sides: SideFiles,
     configuration: Configuration,
     machines: Machines,
-    reading: Reading,
+    reading: ReaderFlags,
 ) -> None:
     """Rank the methods that suit a log, trained on one split."""
     from backlist_cli.output import display, narration
     from backlist_trainer import api
 
+    configure_process_for_training()
     with display.progress() as progress:
         figures = api.compare(
             events,

@@ -19,19 +19,20 @@ from backlist.store.layout import check_name
 from backlist_trainer.dataset.events import Dataset
 from backlist_trainer.fitting.progress import Progress, silent
 from backlist_trainer.fitting.settings import explain
+from backlist_trainer.methods.registry import default_method, load_method
 from backlist_trainer.readers.dataset import read_dataset
-from backlist_trainer.readers.inspection import describe
-from backlist_trainer.readers.options import Reading, ReadOptions
+from backlist_trainer.readers.options import ReadOptions, ReadReport
 from backlist_trainer.readers.roles import ITEMS
 from backlist_trainer.readers.sources import Data
 from backlist_trainer.readers.tables import read_table
+from backlist_trainer.training.inspection import describe
 
 if TYPE_CHECKING:
     from backlist_trainer.training.compute import Compute
     from backlist_trainer.training.release import Release
     from backlist_trainer.training.run import Run
 
-OnRead = Callable[[dict[str, Reading]], None]
+OnRead = Callable[[dict[str, ReadReport]], None]
 
 
 def inspect(events: Data, *, items: Data = None, users: Data = None, **reading: Any) -> dict[str, Any]:
@@ -63,7 +64,8 @@ def train(
     check_writable(report)
     compute, reading = _take_compute(options)
     run = plan_run(events, method, items, users, settings, on_read, reading)
-    release = train_and_publish(run, Store(store, create=True), model, compute, label, share, progress)
+    with compute.torch_threads():
+        release = train_and_publish(run, Store(store, create=True), model, compute, label, share, progress)
     if report:
         from backlist_trainer.evaluation.holdout import Evaluation
         from backlist_trainer.evaluation.report.page import write_report
@@ -84,13 +86,12 @@ def plan_run(
     on_read: OnRead | None,
     reading: dict[str, Any],
 ) -> "Run":
-    from backlist_trainer.methods.registry import load_method
     from backlist_trainer.training.run import Run
 
     if method:
         load_method(method).settings.parse(settings or {})  # A slip should not have to wait for a large log.
     dataset, has_sessions = _read(events, items, users, reading, on_read)
-    chosen = load_method(method or ("srgnn" if has_sessions else "pnw"))
+    chosen = load_method(method) if method else default_method("sessions" if has_sessions else "users")
     return Run.plan(dataset, chosen, chosen.settings.parse(settings or {}))
 
 
@@ -150,11 +151,15 @@ def compare(
     from backlist_trainer.evaluation.holdout import Protocol
     from backlist_trainer.training import comparison
 
+    for name in methods or []:
+        load_method(name)  # A slip should not have to wait for a large log.
     compute, reading = _take_compute(options)
     dataset, has_sessions = _read(events, items, users, reading, on_read)
     task = task or ("sessions" if has_sessions and split != "leave-one-out" else "users")
     splits = list(comparison.make_splits(dataset, task, split, folds))
-    return comparison.compare(splits, methods, settings or {}, Protocol(count, negatives=negatives), compute, progress)
+    protocol = Protocol(count, negatives=negatives)
+    with compute.torch_threads():
+        return comparison.compare(splits, methods, settings or {}, protocol, compute, progress)
 
 
 def export(
@@ -202,10 +207,10 @@ def _read(
     events: Data, items: Data, users: Data, reading: dict[str, Any], on_read: OnRead | None
 ) -> tuple[Dataset, bool]:
     """Also says whether the log names its sessions."""
-    dataset, readings = read_dataset(events, items, users, read_options(reading))
+    dataset, reports = read_dataset(events, items, users, read_options(reading))
     if on_read:
-        on_read(readings)
-    return dataset, readings["events"].has_sessions
+        on_read(reports)
+    return dataset, reports["events"].has_sessions
 
 
 def read_options(given: dict[str, Any]) -> ReadOptions:

@@ -45,10 +45,18 @@ def _glibc() -> ctypes.CDLL | None:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, and the page faults of the next cost a third of a step."""
+    """Stops glibc from handing each large tensor back to the system. The page faults cost a third of a step."""
     if library := _glibc():
         library.mallopt(_TRIM_THRESHOLD, 2**28)
         library.mallopt(_MMAP_THRESHOLD, 2**25)
+
+
+def configure_process_for_training() -> None:
+    """Sets the allocator and oneDNN's caches for good. Only code that owns its process may call it."""
+    keep_freed_memory()
+    # Each batch has a new size, and oneDNN would keep a gigabyte of kernels that it never uses again.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "8")
 
 
 def release_freed_memory() -> None:

@@ -1,7 +1,1 @@
-"""Everything that touches Ray."""
-
-import os
-
-# Ray reads these as it is imported or started. Without them it reports its usage.
-os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-os.environ["RAY_USAGE_STATS_REPORT_URL"] = "disabled"
+"""Everything that touches Ray, which may be imported only inside `ray_session` or `without_usage_reports`."""

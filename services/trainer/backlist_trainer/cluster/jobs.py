@@ -4,17 +4,18 @@ import asyncio
 import logging
 import shlex
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 
 import aiohttp
-from ray.job_submission import JobStatus, JobSubmissionClient
 
 from backlist.errors import TrainingError, UnavailableError
+from backlist_trainer.cluster.connection import without_usage_reports
 
 _POLL_SECONDS = 1
 
 
+@without_usage_reports()
 def submit(
     address: str,
     arguments: Sequence[str],
@@ -23,6 +24,8 @@ def submit(
     on_log: Callable[[str], None],
 ) -> int:
     """Runs `backlist ARGUMENTS` there, follows its log, and returns its exit status."""
+    from ray.job_submission import JobStatus, JobSubmissionClient  # Only now, since Ray reads the environment.
+
     logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
     try:
         client = JobSubmissionClient(address if "://" in address else f"http://{address}")
@@ -32,7 +35,7 @@ def submit(
         )
         on_start(job)
         with suppress(aiohttp.ClientError):  # The job goes on without its log.
-            asyncio.run(_follow(client, job, on_log))
+            asyncio.run(_follow(client.tail_job_logs(job), on_log))
         while not (info := client.get_job_info(job)).status.is_terminal():
             time.sleep(_POLL_SECONDS)
     except (OSError, RuntimeError) as error:
@@ -44,6 +47,6 @@ def submit(
     return int(info.driver_exit_code)
 
 
-async def _follow(client: JobSubmissionClient, job: str, on_log: Callable[[str], None]) -> None:
-    async for text in client.tail_job_logs(job):
+async def _follow(log: AsyncIterator[str], on_log: Callable[[str], None]) -> None:
+    async for text in log:
         on_log(text)

@@ -2,52 +2,58 @@
 
 import logging
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from logging.handlers import QueueHandler
-from typing import Any
+from typing import Any, Protocol
 
 import ray
 import ray.train
 import ray.train.torch
 import torch
 from ray.util.queue import Queue
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from backlist.errors import BacklistError, DivergenceError, InputError, TrainingError
+from backlist.host.system import configure_process_for_training
 from backlist.host.temporary import temporary_folder
-from backlist.store.blobs import Blobs
-from backlist.store.layout import SCRATCH
+from backlist_trainer.cluster.placement import Resources, check_shared, on_node, worker_resources
 from backlist_trainer.cluster.process_group import ProcessGroup
-from backlist_trainer.fitting.loop import Fitted, fit
+from backlist_trainer.fitting.loop import Checkpoint, Fitted, fit
 from backlist_trainer.fitting.method import Method, Task
 from backlist_trainer.fitting.progress import Progress, silent
 from backlist_trainer.fitting.settings import Settings
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.registry import load_method
-from backlist_trainer.training.compute import Compute, StoredCheckpoint
 
 MAX_RESTARTS = 2
 _REPORT_SECONDS = 1
 
 
+class SharedCheckpoint(Checkpoint, Protocol):
+    """Keeps a fit's checkpoints in a store that every node must reach."""
+
+    @property
+    def store(self) -> str:
+        """The store's folder or URL."""
+
+
 def fit_on_ray(
-    compute: Compute,
+    wanted: Resources,
     method: Method[Any],
     task: Task,
     settings: Settings,
     progress: Progress,
-    checkpoint: StoredCheckpoint | None,
+    checkpoint: SharedCheckpoint | None,
 ) -> Fitted:
-    threads, use_gpu = _resources(compute)
+    threads, use_gpu = worker_resources(wanted)
     if checkpoint:
-        _check_shared(checkpoint.store)
-    messages = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": _on(ray.get_runtime_context().get_node_id())})
+        check_shared(checkpoint.store)
+    messages = Queue(
+        actor_options={"num_cpus": 0, "scheduling_strategy": on_node(ray.get_runtime_context().get_node_id())}
+    )
     job = {
         "method": method.name,
         "settings": settings,
-        "shards": [ray.put(task.shard(method.audience, rank, compute.workers)) for rank in range(compute.workers)],
+        "shards": [ray.put(task.shard(method.audience, rank, wanted.workers)) for rank in range(wanted.workers)],
         "checkpoint": checkpoint,
         "threads": threads,
         "messages": messages,
@@ -59,7 +65,7 @@ def fit_on_ray(
             train_loop_config=job,
             torch_config=ProcessGroup("nccl" if use_gpu else "gloo"),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=compute.workers, use_gpu=use_gpu, resources_per_worker={"CPU": threads, "GPU": int(use_gpu)}
+                num_workers=wanted.workers, use_gpu=use_gpu, resources_per_worker={"CPU": threads, "GPU": int(use_gpu)}
             ),
             run_config=ray.train.RunConfig(
                 storage_path=str(folder),
@@ -83,51 +89,6 @@ def fit_on_ray(
     return result
 
 
-def _resources(compute: Compute) -> tuple[int, bool]:
-    """Threads for each worker, and whether each gets a GPU."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    gpus, cpus = sum(node.get("GPU", 0) for node in nodes), [int(node.get("CPU", 0)) for node in nodes]
-    if compute.device not in ("auto", "cpu", "cuda"):
-        raise InputError(f"on Ray the device is auto, cpu or cuda, not {compute.device!r}")
-    use_gpu = compute.device == "cuda" or (compute.device == "auto" and gpus >= compute.workers)
-    fitting = (count for count in range(max(cpus), 0, -1) if sum(own // count for own in cpus) >= compute.workers)
-    threads = compute.threads or next(fitting, 1)
-    # Ray would wait for more nodes without end.
-    if sum(own // threads for own in cpus) < compute.workers or (use_gpu and gpus < compute.workers):
-        wanted = f"{compute.workers} workers of {threads} CPU" + (" and 1 GPU" if use_gpu else "")
-        raise InputError(f"the cluster has {sum(cpus)} CPUs and {gpus:g} GPUs, too few for {wanted}: lower --workers")
-    return threads, use_gpu
-
-
-def _on(node_id: str) -> Any:
-    return NodeAffinitySchedulingStrategy(node_id, soft=False)
-
-
-def _check_shared(location: str) -> None:
-    """A folder on one node is no use to the others, and is gone with that node."""
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    blobs, probe = Blobs(location), f"{SCRATCH}/probe-{uuid.uuid4().hex}"
-    blobs.write(probe, b"probe")
-    try:
-        look = ray.remote(_sees).options
-        seen = ray.get(
-            [look(num_cpus=0, scheduling_strategy=_on(node["NodeID"])).remote(location, probe) for node in nodes]
-        )
-    finally:
-        blobs.delete(probe)
-    if not all(seen):
-        raise InputError(
-            f"{seen.count(False)} of the cluster's {len(nodes)} nodes cannot read {location}: "
-            "set --store to an s3:// URL, with credentials on every node, or to a folder that every node mounts"
-        )
-
-
-def _sees(location: str, probe: str) -> bool:
-    with suppress(BacklistError, FileNotFoundError):
-        return bool(Blobs(location).read(probe))
-    return False
-
-
 def _listen(messages: Queue, progress: Progress) -> Fitted | BacklistError | None:
     outcome = None
     while (message := messages.get()) is not None:
@@ -143,6 +104,7 @@ def _listen(messages: Queue, progress: Progress) -> Fitted | BacklistError | Non
 def _work(job: dict[str, Any]) -> None:
     context, messages = ray.train.get_context(), job["messages"]
     rank = context.get_world_rank()
+    configure_process_for_training()
     torch.set_num_threads(job["threads"])
     # A worker's own log never reaches the user. Any worker may be the one that finds a damaged checkpoint.
     logging.getLogger("backlist_trainer").handlers = [QueueHandler(messages)]

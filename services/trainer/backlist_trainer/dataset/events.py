@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from backlist.bundle.manifest import DataSummary
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, group_order, offsets_of
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged
 
 DAY = 86_400.0
 NONE = -1
@@ -58,8 +58,7 @@ class EventLog:
         events = np.flatnonzero(self.users != NONE)
         if self.times is not None:
             events = events[np.argsort(self.times[events], kind="stable")]
-        order = group_order(self.users[events], len(self.user_ids))
-        return Ragged(events[order], offsets_of(np.bincount(self.users[events], minlength=len(self.user_ids))))
+        return Ragged.grouped(self.users[events], events, len(self.user_ids))
 
     def user_items(self) -> Ragged:
         """Returns the items of each user's events, oldest first."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from backlist.core.arrays import Array, Ints, Mask, group_order, later_repeats, offsets_of
+from backlist.core.arrays import Array, Ints, Mask, Ragged, later_repeats
 from backlist_trainer.dataset.events import NONE, EventLog
 
 # An outlier has this many times the events of an ordinary heavy visitor, and is a visible part of the log.
@@ -27,9 +27,9 @@ def ordinary_size(sizes: Ints) -> int:
 def later_by_visitor(log: EventLog) -> Array:
     """For each event, how often its visitor comes back to the same item later."""
     visitors = visitors_of(log)
-    order = group_order(visitors, int(visitors.max()) + 1)
+    events = Ragged.grouped(visitors, np.arange(len(log)), int(visitors.max()) + 1)
     repeats = np.empty(len(log), np.int32)
-    repeats[order] = later_repeats(log.items[order], offsets_of(np.bincount(visitors)))
+    repeats[events.values] = later_repeats(log.items[events.values], events.offsets)
     return repeats
 
 

@@ -1,18 +1,23 @@
 """What a method gives the trainer, and what it gets."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import numpy as np
-import torch
 
 from backlist.bundle.bundle import ModelParts
 from backlist.core.arrays import Mask
 from backlist.core.choices import Audience
 from backlist_trainer.dataset.events import EventLog, Table
 from backlist_trainer.fitting.settings import Settings
-from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.fitting.tuned import Tuned
+
+if TYPE_CHECKING:  # `inspect` reads every `Method`, and must not wait for torch.
+    import torch
+
+    from backlist_trainer.fitting.worker import Worker
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 
@@ -25,10 +30,10 @@ class Task:
     """The events to fit. On several workers each has a shard, in which everything keeps its number."""
 
     log: EventLog
-    held_out: Mask
+    held_out: Mask  # [events]
     items: Table | None = None  # Row for row with the log's items.
     users: Table | None = None
-    tuned: State = field(default_factory=dict)  # For the catch-up, in which nothing is held out.
+    tuned: Tuned = field(default_factory=Tuned)  # For the catch-up, in which nothing is held out.
 
     def shard(self, audience: Audience, rank: int, size: int) -> "Task":
         owners = self.log.sessions if audience == "sessions" else self.log.users
@@ -40,8 +45,8 @@ class Task:
 class ExportableNetwork:
     """A module to export. Each input's axes may have any length, but for the last of two or more."""
 
-    module: torch.nn.Module
-    inputs: dict[str, torch.Tensor]
+    module: "torch.nn.Module"
+    inputs: dict[str, "torch.Tensor"]
     outputs: list[str]
 
 
@@ -59,28 +64,34 @@ class ModelArtifacts:
 class Learner(Protocol):
     """One worker's part in fitting a model. Every worker makes the same calls in the same order."""
 
-    tuned: State  # What validation has chosen so far. It starts as a copy of the task's.
-    epochs: int  # At most.
+    tuned: Tuned  # What validation has chosen so far. It starts as a copy of the task's.
+    epochs: int  # The most that it may run.
     patience: int  # How many epochs without a better validation score end the fit.
 
+    @abstractmethod
     def train_epoch(self, epoch: int, report: Callable[[float], None]) -> float:
         """Returns the loss. `report` takes the share of the epoch that is done."""
 
+    @abstractmethod
     def validate(self) -> float:
         """Higher is better."""
 
+    @abstractmethod
     def state(self) -> State:
         """Everything that the next epoch depends on. The caller copies it."""
 
+    @abstractmethod
     def restore(self, state: State) -> None: ...
 
+    @abstractmethod
     def artifacts(self) -> ModelArtifacts: ...
 
 
 @dataclass(frozen=True)
 class Method(Generic[OwnSettings]):
-    name: str
-    audience: Audience
+    name: str  # What `--method` takes.
+    audience: Audience  # Whether it needs and answers sessions or users.
     settings: type[OwnSettings]
-    learner: Callable[[Task, OwnSettings, Worker], Learner]
-    models_ratings: bool = False  # If not, it takes every event for interest, and is not shown the dislikes.
+    learner: Callable[[Task, OwnSettings, "Worker"], Learner]  # It imports torch only when it is called.
+    # Whether it needs and predicts ratings. If not, it takes every event for interest, and is not shown the dislikes.
+    models_ratings: bool = False

@@ -5,7 +5,7 @@ from dataclasses import replace
 from backlist.errors import InputError, quoted
 from backlist_trainer.dataset.events import Dataset
 from backlist_trainer.readers.log import read_log
-from backlist_trainer.readers.options import Reading, ReadOptions
+from backlist_trainer.readers.options import ReadOptions, ReadReport
 from backlist_trainer.readers.roles import ITEMS, USERS
 from backlist_trainer.readers.sources import Data
 from backlist_trainer.readers.tables import read_table
@@ -13,12 +13,12 @@ from backlist_trainer.readers.tables import read_table
 
 def read_dataset(
     events: Data, items: Data = None, users: Data = None, options: ReadOptions | None = None
-) -> tuple[Dataset, dict[str, Reading]]:
+) -> tuple[Dataset, dict[str, ReadReport]]:
     """The data, and how the `events`, `items` and `users` were each understood."""
     options = options or ReadOptions()
-    dataset, reading = read_log(events, options)
+    dataset, report = read_log(events, options)
     log = dataset.log
-    readings, tables = {"events": reading}, {}
+    reports, tables = {"events": report}, {}
     # The overrides describe the log. The other files often come from another system.
     own_options = ReadOptions(encoding=options.encoding)
     for kind, data, columns, known in (
@@ -27,13 +27,13 @@ def read_dataset(
     ):
         if data is None:
             continue
-        table, reading = read_table(data, kind, columns, own_options)
+        table, report = read_table(data, kind, columns, own_options)
         shared = len(set(table.ids).intersection(known))
         if not shared:
             ids = [", ".join(map(quoted, ids[:3])) or "none" for ids in (table.ids, known)]
             raise InputError(
                 f"the {kind.key} file has none of the log's {kind.key}s: it has {ids[0]}; the log has {ids[1]}"
             )
-        reading.note(f"it covers {shared:,} of the log's {len(known):,} {kind.key}s")
-        tables[kind.key], readings[f"{kind.key}s"] = table, reading
-    return replace(dataset, items=tables.get("item"), users=tables.get("user")), readings
+        report.note(f"it covers {shared:,} of the log's {len(known):,} {kind.key}s")
+        tables[kind.key], reports[f"{kind.key}s"] = table, report
+    return replace(dataset, items=tables.get("item"), users=tables.get("user")), reports

@@ -21,7 +21,7 @@ class ReadOptions(Record):
 
 
 @dataclass
-class Reading:
+class ReadReport:
     """How a set of files was understood."""
 
     files: list[str] = field(default_factory=list)
@@ -42,3 +42,6 @@ class Reading:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+
+Reading = ReadReport  # The name that backlist_cli.output.narration imports.

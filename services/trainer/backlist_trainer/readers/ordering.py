@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from backlist.core.arrays import Array, Ints, Mask, group_order, kernel
 from backlist_trainer.dataset.events import NONE, EventLog
-from backlist_trainer.readers.options import Reading
+from backlist_trainer.readers.options import ReadReport
 
 # Columns by name: item, user and session as numbers, and any of time, position, rating and strength.
 Columns = dict[str, Array]
@@ -20,20 +20,20 @@ def numbered(values: Array) -> tuple[Array, Array]:
 
 
 def arrange(
-    columns: Columns, ids: dict[str, list[str]], all_baskets: bool, idle_minutes: float, reading: Reading
+    columns: Columns, ids: dict[str, list[str]], all_baskets: bool, idle_minutes: float, report: ReadReport
 ) -> EventLog:
     """Consumes `columns`, to keep one copy of them in memory."""
     item_ids, user_ids, session_ids = ids["item"], ids["user"], ids.get("session")
     if "time" in columns:
         _reorder(columns, np.argsort(columns["time"], kind="stable"))
     columns["session"], keys = numbered(
-        _session_keys(columns, len(user_ids), len(session_ids or ()), idle_minutes, reading)
+        _session_keys(columns, len(user_ids), len(session_ids or ()), idle_minutes, report)
     )
     count = int(columns["session"].max()) + 1
     _order_within(columns, columns["session"] if count else columns["user"])
     baskets = _baskets(columns, count, all_baskets)
     if baskets.any():
-        reading.note(f"{baskets.sum():,} of {count:,} sessions are baskets, whose row order is ignored")
+        report.note(f"{baskets.sum():,} of {count:,} sessions are baskets, whose row order is ignored")
         _scramble(columns, baskets, item_ids)
     items, item_order = numbered(columns["item"])
     users, user_order = numbered(columns["user"])
@@ -57,7 +57,7 @@ def _reorder(columns: Columns, order: Ints) -> None:
         columns[name] = column[order]
 
 
-def _session_keys(columns: Columns, users: int, named: int, idle_minutes: float, reading: Reading) -> Array:
+def _session_keys(columns: Columns, users: int, named: int, idle_minutes: float, report: ReadReport) -> Array:
     sessions = columns["session"]
     if not users:
         return sessions
@@ -65,11 +65,11 @@ def _session_keys(columns: Columns, users: int, named: int, idle_minutes: float,
     count = max(int(sessions.max()) + 1, named)
     # Some logs count each user's sessions from 1.
     if (shared := _shared_sessions(sessions, columns["user"], count)).any():
-        reading.note(f"{shared.sum():,} session ids are used by several users, and were split by user")
+        report.note(f"{shared.sum():,} session ids are used by several users, and were split by user")
         rows = np.flatnonzero((sessions != NONE) & shared[sessions])
         keys[rows] += (columns["user"][rows].astype(np.int64) + 1) * count
     if "time" in columns and (cut := _cut(keys, columns["user"], columns["time"], users, 60 * idle_minutes)):
-        reading.note(f"{cut:,} sessions were made by cutting users' events at gaps of over {idle_minutes:g} minutes")
+        report.note(f"{cut:,} sessions were made by cutting users' events at gaps of over {idle_minutes:g} minutes")
     return keys
 
 

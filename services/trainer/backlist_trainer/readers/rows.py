@@ -5,9 +5,9 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 
 from backlist.errors import InputError, quoted
-from backlist_trainer.readers.options import Reading, ReadOptions
+from backlist_trainer.readers.options import ReadOptions, ReadReport
 from backlist_trainer.readers.roles import EVENTS, ColumnChoice, plain
-from backlist_trainer.readers.sources import Data, Source, open_sources
+from backlist_trainer.readers.sources import Data, SourceTable, open_sources
 from backlist_trainer.readers.sql import Workspace, is_missing, literals
 from backlist_trainer.readers.times import check_format, finish_times, quick_seconds
 
@@ -38,9 +38,9 @@ class EventRows:
 
     roles: set[str] = field(default_factory=set)
     _starts: list[int] = field(default_factory=list)
-    _sources: list[Source] = field(default_factory=list)
+    _sources: list[SourceTable] = field(default_factory=list)
 
-    def add(self, source: Source, start: int) -> None:
+    def add(self, source: SourceTable, start: int) -> None:
         if self._sources and self.roles != set(source.roles):
             differing = ", ".join(sorted(self.roles ^ set(source.roles)))
             raise InputError(f"only one of {self._sources[0].where} and {source.where} has a column for: {differing}")
@@ -53,11 +53,11 @@ class EventRows:
         return f"{self._sources[at].where}, row {row - self._starts[at] + self._sources[at].first_line}"
 
 
-def load_rows(data: Data, space: Workspace, options: ReadOptions, reading: Reading) -> EventRows:
+def load_rows(data: Data, space: Workspace, options: ReadOptions, report: ReadReport) -> EventRows:
     check_format(space, options.time_format)
     rows = EventRows()
-    for source in open_sources(data, space, ColumnChoice.parse(EVENTS, options.columns), options, reading):
-        with source.reading():
+    for source in open_sources(data, space, ColumnChoice.parse(EVENTS, options.columns), options, report):
+        with source.explaining_errors():
             _settle_roles(source, space, options)
             start = space.one("SELECT count(*) FROM events") if rows.roles else 0
             verb = "INSERT INTO events" if rows.roles else "CREATE TABLE events AS"
@@ -65,24 +65,24 @@ def load_rows(data: Data, space: Workspace, options: ReadOptions, reading: Readi
             space.run(f"{verb} {_select(source, options)}")
         source.check_whole(space.one(f"SELECT count(*) FROM events WHERE rowid >= {start} AND reason = {_END}"))
         role_of = {at: role for role, at in source.roles.items()}
-        reading.columns |= {name: role_of.get(at) for at, name in enumerate(source.names)}
+        report.columns |= {name: role_of.get(at) for at, name in enumerate(source.names)}
 
     counts = dict(space.run(f"SELECT reason, count(*) FROM events WHERE reason <> {_END} GROUP BY ALL ORDER BY 1"))
-    reading.rows = sum(counts.values())
+    report.rows = sum(counts.values())
     for reason, count in counts.items():
-        reading.drop(_REASONS[reason], count * (reason != _KEPT))
+        report.drop(_REASONS[reason], count * (reason != _KEPT))
     for row, problem in space.run("SELECT rowid, problem FROM events WHERE problem IS NOT NULL ORDER BY 1 LIMIT 1"):
         role, _, text = problem.partition(" ")
         raise InputError(f"{rows.locate(row)}: the {role} {quoted(text)} {_PROBLEMS.get(role, 'is not a number')}")
     if rows.roles & {"time", "date"}:
-        finish_times(space, options.time_format, rows.locate, reading)
+        finish_times(space, options.time_format, rows.locate, report)
     return rows
 
 
 _PROBLEMS = {"id": "has lost digits in a spreadsheet: export the column as text"}
 
 
-def _settle_roles(source: Source, space: Workspace, options: ReadOptions) -> None:
+def _settle_roles(source: SourceTable, space: Workspace, options: ReadOptions) -> None:
     """Decides between columns that are each right on their own."""
     roles = source.roles
     asked = ColumnChoice.parse(EVENTS, options.columns)
@@ -102,7 +102,7 @@ def _settle_roles(source: Source, space: Workspace, options: ReadOptions) -> Non
             raise InputError(f"{source.where} has 2 columns that could be the time: pass {choices}\n{source.preview}")
 
 
-def _select(source: Source, options: ReadOptions) -> str:
+def _select(source: SourceTable, options: ReadOptions) -> str:
     """Only the columns that the file has are stored, with the text of those cells that could not be read."""
     roles = source.roles
     group = "basket" if "basket" in roles else "session"
@@ -194,7 +194,7 @@ def _whole_number(text: str) -> str:
         ELSE {_decimal(signed)} END"""
 
 
-def _wanted(source: Source, filters: tuple[str, ...]) -> str:
+def _wanted(source: SourceTable, filters: tuple[str, ...]) -> str:
     conditions = ["true"]
     for text in filters:
         match = re.fullmatch(r"\s*(.+?)\s*(!=|>=|<=|=|>|<)\s*(.*?)\s*", text, re.DOTALL)

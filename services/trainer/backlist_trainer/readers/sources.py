@@ -14,7 +14,7 @@ import duckdb
 from backlist.errors import InputError
 from backlist.store.blobs import Blobs, reaching
 from backlist.store.s3 import open_s3
-from backlist_trainer.readers.options import Reading, ReadOptions
+from backlist_trainer.readers.options import ReadOptions, ReadReport
 from backlist_trainer.readers.roles import ColumnChoice, tidy
 from backlist_trainer.readers.sql import Workspace, identifier, literal
 from backlist_trainer.readers.text import END_MARK, open_text, preview_of, transcode
@@ -33,7 +33,7 @@ _BLANKS = r"'^[\s\x{a0}\x{200b}\x{feff}\x1a]+|[\s\x{a0}\x{200b}\x{feff}\x1a]+$'"
 
 
 @dataclass
-class Source:
+class SourceTable:
     where: str
     names: list[str]
     cells: list[str]  # For each column, SQL for its text, or NULL where it is empty.
@@ -65,28 +65,28 @@ class Source:
             raise InputError(f'{self.where} has a quote (") that opens a cell and is never closed, or is cut short')
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def explaining_errors(self) -> Iterator[None]:
         with _explaining(self.where, self.first_line - 1 - self.has_header):
             yield
 
 
 def open_sources(
-    data: Data, space: Workspace, choice: ColumnChoice, options: ReadOptions, reading: Reading
-) -> Iterator[Source]:
+    data: Data, space: Workspace, choice: ColumnChoice, options: ReadOptions, report: ReadReport
+) -> Iterator[SourceTable]:
     scratch = (space.folder / f"{choice.kind.option}-{number}" for number in count())
     for part in data if isinstance(data, list | tuple) else [data]:
         if isinstance(part, str | Path):
             sources = (
-                _open_file(path, where, next(scratch), space, choice, options, reading)
+                _open_file(path, where, next(scratch), space, choice, options, report)
                 for path, where in _files(str(part), scratch)
             )
         else:
-            sources = (_open_frame(frame, space, reading) for frame in [part])
+            sources = (_open_frame(frame, space, report) for frame in [part])
         for source in sources:
             source.names = choice.rename(source.names, source.where)
             source.roles = choice.assign(source.names, source.where, source.preview)
             yield source
-    if not reading.files:
+    if not report.files:
         raise InputError("no file was given")
 
 
@@ -134,25 +134,27 @@ def _download(url: str, scratch: Iterator[Path]) -> Iterator[tuple[Path, str]]:
 
 
 def _open_file(
-    path: Path, where: str, copy: Path, space: Workspace, choice: ColumnChoice, options: ReadOptions, reading: Reading
-) -> Source:
+    path: Path, where: str, copy: Path, space: Workspace, choice: ColumnChoice, options: ReadOptions, report: ReadReport
+) -> SourceTable:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _NEED_EXPORT:
         raise InputError(f"cannot read {where}: save or unpack it as CSV, Parquet or JSON Lines")
     if suffix in _PARQUET:
-        reading.files.append(f"{where}: Parquet")
+        report.files.append(f"{where}: Parquet")
         copy.symlink_to(path.resolve())  # DuckDB would take `*` or `[` in a name for a pattern.
         return _open_typed(f"read_parquet({literal(str(copy))})", where, space)
     if suffix in _JSON:
-        reading.files.append(f"{where}: JSON")
+        report.files.append(f"{where}: JSON")
         return _open_json(path, where, copy, space, options)
     text = open_text(path, where, copy, choice, options)
-    reading.files.append(f"{where}: {text.description}")
+    report.files.append(f"{where}: {text.description}")
     if text.skipped_lines:
-        reading.note(f"{where}: {text.skipped_lines} line(s) above the table were skipped")
+        report.note(f"{where}: {text.skipped_lines} line(s) above the table were skipped")
     cells = [_trimmed(f"c{at}") for at in range(len(text.names))]
     first_line = text.skipped_lines + text.has_header + 1
-    return Source(where, text.names, cells, text.query, text.preview, first_line, text.has_header, has_end_mark=True)
+    return SourceTable(
+        where, text.names, cells, text.query, text.preview, first_line, text.has_header, has_end_mark=True
+    )
 
 
 def _trimmed(cell: str) -> str:
@@ -161,7 +163,7 @@ def _trimmed(cell: str) -> str:
     return f"CASE WHEN {clean} THEN {cell} ELSE nullif(regexp_replace({cell}, {_BLANKS}, '', 'g'), '') END"
 
 
-def _open_json(path: Path, where: str, copy: Path, space: Workspace, options: ReadOptions) -> Source:
+def _open_json(path: Path, where: str, copy: Path, space: Workspace, options: ReadOptions) -> SourceTable:
     transcode(path, where, copy, options)
     if not copy.stat().st_size:
         raise InputError(f"{where} is empty")
@@ -173,23 +175,23 @@ def _open_json(path: Path, where: str, copy: Path, space: Workspace, options: Re
     return _open_typed(f"read_json({file}, columns = {{{kinds}}})", where, space)
 
 
-def _open_frame(frame: Any, space: Workspace, reading: Reading) -> Source:
+def _open_frame(frame: Any, space: Workspace, report: ReadReport) -> SourceTable:
     try:
         space.connection.register("frame", frame)
     except duckdb.Error as error:
         raise InputError(f"a {type(frame).__name__} is neither a path nor a data frame") from error
-    reading.files.append("a data frame")
+    report.files.append("a data frame")
     return _open_typed("frame", "the data frame", space)
 
 
-def _open_typed(relation: str, where: str, space: Workspace) -> Source:
+def _open_typed(relation: str, where: str, space: Workspace) -> SourceTable:
     with _explaining(where):
         columns = space.run(f"DESCRIBE FROM {relation}")
         cells = [f"nullif({_as_text(identifier(name), kind)}, '')" for name, kind, *_ in columns]
         rows = space.run(f"SELECT {', '.join(cells)} FROM {relation} LIMIT 4")
     names = tidy([name for name, *_ in columns])
     preview = preview_of([", ".join(cell or "" for cell in row) for row in [names, *rows]])
-    return Source(where, names, cells, relation, preview)
+    return SourceTable(where, names, cells, relation, preview)
 
 
 def _as_text(column: str, kind: str) -> str:

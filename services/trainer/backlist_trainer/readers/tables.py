@@ -7,9 +7,9 @@ from collections.abc import Callable
 from itertools import takewhile
 
 from backlist_trainer.dataset.events import Table
-from backlist_trainer.readers.options import Reading, ReadOptions
+from backlist_trainer.readers.options import ReadOptions, ReadReport
 from backlist_trainer.readers.roles import ColumnChoice, FileKind, plain
-from backlist_trainer.readers.sources import LIST_SEPARATOR, Data, Source, open_sources
+from backlist_trainer.readers.sources import LIST_SEPARATOR, Data, SourceTable, open_sources
 from backlist_trainer.readers.sql import Workspace, is_missing, literal, workspace
 
 # A text column with more values than this is prose or links, not something to filter by.
@@ -27,42 +27,42 @@ _SPELLINGS = {
 Attribute = dict[str, list[int]]
 
 
-def read_table(data: Data, kind: FileKind, columns: str | None, options: ReadOptions) -> tuple[Table, Reading]:
-    reading = Reading()
+def read_table(data: Data, kind: FileKind, columns: str | None, options: ReadOptions) -> tuple[Table, ReadReport]:
+    report = ReadReport()
     rows: dict[str, int] = {}
     names: dict[int, str] = {}
     attributes: dict[str, Attribute] = defaultdict(lambda: defaultdict(list))
     with workspace() as space:
-        for source in open_sources(data, space, ColumnChoice.parse(kind, columns), options, reading):
-            _load(source, kind.key, space, reading)
+        for source in open_sources(data, space, ColumnChoice.parse(kind, columns), options, report):
+            _load(source, kind.key, space, report)
             for (key,) in space.run("SELECT key FROM entries"):
                 rows.setdefault(key, len(rows))
             role_of = {at: role for role, at in source.roles.items()}
             for at, column in enumerate(source.names):
                 name = re.sub(r":(token|float)(_seq)?$", "", column)
-                reading.columns[name] = role_of.get(at, "attribute")
+                report.columns[name] = role_of.get(at, "attribute")
                 if role_of.get(at) == "name":
                     names |= {rows[key]: text for key, text in space.run(f"SELECT key, v{at} FROM entries") if text}
                 elif at not in role_of:
                     for value, keys in _values(space, f"v{at}", column):
                         attributes[name][value] += map(rows.__getitem__, keys)
-    if (repeats := reading.rows - sum(reading.dropped.values()) - len(rows)) > 0:
-        reading.note(f"{repeats:,} rows repeat an id, which then has the values of all its rows")
-    kept = _usable({name: dict(values) for name, values in attributes.items()}, reading)
-    return Table(list(rows), list(map(names.get, range(len(rows)))) if names else None, kept), reading
+    if (repeats := report.rows - sum(report.dropped.values()) - len(rows)) > 0:
+        report.note(f"{repeats:,} rows repeat an id, which then has the values of all its rows")
+    kept = _usable({name: dict(values) for name, values in attributes.items()}, report)
+    return Table(list(rows), list(map(names.get, range(len(rows)))) if names else None, kept), report
 
 
-def _load(source: Source, key: str, space: Workspace, reading: Reading) -> None:
+def _load(source: SourceTable, key: str, space: Workspace, report: ReadReport) -> None:
     values = ", ".join(f"{cell} AS v{at}" for at, cell in enumerate(source.cells))
-    with source.reading():
+    with source.explaining_errors():
         space.run(
             f"""CREATE OR REPLACE TABLE entries AS SELECT {source.cell(key)} AS key, {values},
             {source.is_end_mark} AS is_end, {source.is_header(key)} AS is_header FROM {source.relation}"""
         )
     source.check_whole(space.one("DELETE FROM entries WHERE is_end"))
-    reading.rows += space.one("SELECT count(*) FROM entries")
-    reading.drop("a repeated header", space.one("DELETE FROM entries WHERE is_header"))
-    reading.drop(f"empty, or no {key}", space.one("DELETE FROM entries WHERE key IS NULL"))
+    report.rows += space.one("SELECT count(*) FROM entries")
+    report.drop("a repeated header", space.one("DELETE FROM entries WHERE is_header"))
+    report.drop(f"empty, or no {key}", space.one("DELETE FROM entries WHERE key IS NULL"))
 
 
 def _values(space: Workspace, cell: str, column: str) -> list[tuple[str, list[str]]]:
@@ -75,23 +75,23 @@ def _values(space: Workspace, cell: str, column: str) -> list[tuple[str, list[st
     )
 
 
-def _usable(attributes: dict[str, Attribute], reading: Reading) -> dict[str, Attribute]:
+def _usable(attributes: dict[str, Attribute], report: ReadReport) -> dict[str, Attribute]:
     kept = {}
     for name, values in attributes.items():
         if numbers := _plain_numbers(list(values)):
             kept[name] = _merged(values, numbers.__getitem__)
             if example := next((value for value, number in numbers.items() if number != value), None):
-                reading.note(f"{name} holds numbers: {example} is read as {numbers[example]}")
+                report.note(f"{name} holds numbers: {example} is read as {numbers[example]}")
         elif all(value.lower() in _FLAGS for value in values):
             kept[name] = _merged(values, str.lower)
         elif len(values) <= MAX_VALUES:
             kept[name] = values
         else:
-            reading.columns[name] = None
-            reading.note(f"{name} has over {MAX_VALUES:,} different texts, and is not kept as an attribute")
+            report.columns[name] = None
+            report.note(f"{name} has over {MAX_VALUES:,} different texts, and is not kept as an attribute")
     flags = {name: values for name, values in kept.items() if values.keys() <= _FLAGS.keys()}
     if len(flags) >= 3 and ONE_HOT_ATTRIBUTE not in kept:
-        reading.note(f"{len(flags)} columns of 0 and 1 are also the values of the attribute {ONE_HOT_ATTRIBUTE!r}")
+        report.note(f"{len(flags)} columns of 0 and 1 are also the values of the attribute {ONE_HOT_ATTRIBUTE!r}")
         kept[ONE_HOT_ATTRIBUTE] = {
             name: [row for value, rows in values.items() if _FLAGS[value] for row in rows]
             for name, values in flags.items()

@@ -7,7 +7,7 @@ import duckdb
 
 from backlist.errors import InputError, quoted
 from backlist_trainer.dataset.events import DAY
-from backlist_trainer.readers.options import Reading
+from backlist_trainer.readers.options import ReadReport
 from backlist_trainer.readers.sql import Workspace, literal, literals
 
 EARLIEST = datetime(1980, 1, 1, tzinfo=UTC).timestamp()
@@ -69,7 +69,7 @@ def check_format(space: Workspace, time_format: str | None) -> None:
         raise InputError(f"--time-format {quoted(time_format or '')} is no strptime format") from error
 
 
-def finish_times(space: Workspace, time_format: str | None, locate: Locate, reading: Reading) -> None:
+def finish_times(space: Workspace, time_format: str | None, locate: Locate, report: ReadReport) -> None:
     """Fills `time` of the table `events` from the `time_text` that `quick_seconds` left, and checks the column."""
     space.run("CREATE TABLE spelled AS SELECT time_text AS text, min(rowid) AS at FROM events GROUP BY ALL")
     space.run("DELETE FROM spelled WHERE text IS NULL")
@@ -77,14 +77,14 @@ def finish_times(space: Workspace, time_format: str | None, locate: Locate, read
         if time_format:
             text, row = first[0]
             raise InputError(f"{locate(row)}: the time {quoted(text)} does not match --time-format {time_format}")
-        _read_spelled(space, locate, reading)
+        _read_spelled(space, locate, report)
     implausible = f"SELECT rowid, time FROM events WHERE time NOT BETWEEN {EARLIEST} AND {LATEST} ORDER BY 1 LIMIT 1"
     for row, seconds in space.run(implausible):
         year = 1970 + int(seconds // 31_556_952)
         raise InputError(f"{locate(row)}: a time in the year {year} is implausible; times run from 1980 to 2099")
 
 
-def pull_back_stray_times(space: Workspace, reading: Reading) -> None:
+def pull_back_stray_times(space: Workspace, report: ReadReport) -> None:
     """Moves events that a wrong clock dated in the future to the log's real end, by which all recency is measured.
 
     They are those after tomorrow, unless most are, and a few that lie further beyond the rest than the rest is long.
@@ -98,13 +98,13 @@ def pull_back_stray_times(space: Workspace, reading: Reading) -> None:
     late, latest = space.run(f"SELECT count(*), max(time) FROM events WHERE time > {limit}")[0]
     if late:
         space.run(f"UPDATE events SET time = (SELECT max(time) FROM events WHERE time <= {limit}) WHERE time > {limit}")
-        reading.note(
+        report.note(
             f"{late:,} event(s) dated in the future, up to {datetime.fromtimestamp(latest, UTC):%Y-%m-%d}, "
             "lie beyond the rest of the log, and count as its latest"
         )
 
 
-def _read_spelled(space: Workspace, locate: Locate, reading: Reading) -> None:
+def _read_spelled(space: Workspace, locate: Locate, report: ReadReport) -> None:
     tidied = r"regexp_replace(text, '[\s\x{a0}\x{202f}]+', ' ', 'g')"
     # A few texts of each shape are enough to learn which formats occur.
     shape = r"regexp_replace(regexp_replace(text, '\d', '9', 'g'), '[A-Za-z]', 'a', 'g')"
@@ -140,7 +140,7 @@ def _read_spelled(space: Workspace, locate: Locate, reading: Reading) -> None:
             f"Pass --time-format '{day_first}' for day first, or --time-format '{month_first}' for month first"
         )
     if proof := only_day_first or only_month_first:
-        reading.note(f"dates have the {'day' if only_day_first else 'month'} first, as {proof[1]} shows")
+        report.note(f"dates have the {'day' if only_day_first else 'month'} first, as {proof[1]} shows")
     order = "month_first" if only_month_first else "day_first"
     space.run(f"UPDATE events SET time = {order} FROM parsed WHERE time_text = text")
 

@@ -19,8 +19,8 @@ from backlist_trainer.dataset.events import Dataset, EventLog
 from backlist_trainer.dataset.splits import describe_split, hold_out, latest_of_each_user
 from backlist_trainer.evaluation.holdout import Evaluation, Protocol, cases_for, evaluate
 from backlist_trainer.fitting.progress import Progress, silent
-from backlist_trainer.fitting.suitability import objection
-from backlist_trainer.methods.registry import PACKAGES, load_method
+from backlist_trainer.methods.registry import all_methods, default_method, load_method
+from backlist_trainer.methods.suitability import objection
 from backlist_trainer.training.compute import Compute
 from backlist_trainer.training.run import Run
 
@@ -61,7 +61,7 @@ class Split:
 
 def make_splits(dataset: Dataset, task: Audience, kind: SplitKind = "time", folds: int = 5) -> Iterator[Split]:
     log, random = dataset.log, np.random.default_rng(0)
-    if problem := objection(log, "srgnn" if task == "sessions" else "pnw"):
+    if problem := objection(log, default_method(task)):
         raise InputError(problem)
     if kind == "time":
         yield Split(dataset, hold_out(log, task, TEST_SHARE[task], 0), task, describe_split(log, task))
@@ -97,10 +97,9 @@ def compare(
 ) -> dict[str, Any]:
     """Every method that suits the data, and the baselines, from the highest hit rate down."""
     log = splits[0].dataset.log
-    skipped = {
-        method: problem for method in methods or PACKAGES if load_method(method) and (problem := objection(log, method))
-    }
-    chosen = [method for method in methods or PACKAGES if method not in skipped]
+    names = methods or list(all_methods())
+    skipped = {name: problem for name in names if (problem := objection(log, load_method(name)))}
+    chosen = [name for name in names if name not in skipped]
     if not chosen:
         raise InputError("; ".join(skipped.values()))
     # A setting goes to the methods that have it, and must be known to one.

@@ -10,7 +10,8 @@ from backlist.store.layout import check_name
 from backlist_trainer.evaluation.replay import Replay
 from backlist_trainer.fitting.progress import Progress, silent
 from backlist_trainer.publishing.gate import objections
-from backlist_trainer.training.compute import Compute, StoredCheckpoint
+from backlist_trainer.training.checkpoints import StoredCheckpoint
+from backlist_trainer.training.compute import Compute
 from backlist_trainer.training.run import Run, Trained
 
 _HELD = "a rollback holds the label until `backlist models release`"

@@ -5,10 +5,9 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-import torch
 
 from backlist.bundle import Bundle
-from backlist.bundle.metrics import STALE_DAYS, CatalogueFacts, Epoch, TrainingMetrics
+from backlist.bundle.metrics import STALE_DAYS, CatalogueFacts, TrainingMetrics
 from backlist.core.arrays import Mask
 from backlist.core.ids import UNKNOWN
 from backlist.errors import InputError
@@ -21,16 +20,18 @@ from backlist_trainer.dataset.splits import describe_split, hold_out
 from backlist_trainer.dataset.visitors import without_outliers
 from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.evaluation.summary import FULL_RANKING, dial_positions, summarise
+from backlist_trainer.fitting.devices import choose_device
 from backlist_trainer.fitting.loop import Fitted, fit
 from backlist_trainer.fitting.method import Method, Task
 from backlist_trainer.fitting.progress import Progress, silent
 from backlist_trainer.fitting.settings import Settings
-from backlist_trainer.fitting.suitability import objection
-from backlist_trainer.fitting.worker import Worker, choose_device
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.methods.suitability import objection
 from backlist_trainer.publishing.assembly import Assembler
 from backlist_trainer.publishing.calibration import calibrate, fit_temperature, operating_points, validation_predictions
 from backlist_trainer.publishing.catalogue import Unfitted, idle_items, live_items
-from backlist_trainer.training.compute import Compute, StoredCheckpoint
+from backlist_trainer.training.checkpoints import StoredCheckpoint
+from backlist_trainer.training.compute import Compute
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Run:
         log, cut = without_outliers(log)
         if settings.min_item_events > 1:
             log = log.take(log.item_counts()[log.items] >= settings.min_item_events)
-        if problem := objection(log, method.name):
+        if problem := objection(log, method):
             raise InputError(problem)
         if "exclude_seen" not in settings.model_fields_set and log.is_of_baskets:
             settings = settings.model_copy(update={"exclude_seen": "all"})
@@ -74,12 +75,11 @@ class Run:
 
     def fit(self, compute: Compute, progress: Progress = silent, checkpoint: StoredCheckpoint | None = None) -> Fitted:
         if not compute.on_ray:
-            if compute.threads:
-                torch.set_num_threads(compute.threads)
             worker = Worker(choose_device(compute.device), progress=progress)
-            return fit(self.method, self.task, self.settings, worker, checkpoint)
+            with compute.torch_threads():
+                return fit(self.method, self.task, self.settings, worker, checkpoint)
         progress("Starting the Ray workers", None, "")
-        with ray_session(compute.ray_address, compute.workers * (compute.threads or 1)):
+        with ray_session(compute.ray_address, compute.cpus):
             from backlist_trainer.cluster.training import fit_on_ray  # Ray must load inside the session.
 
             return fit_on_ray(compute, self.method, self.task, self.settings, progress, checkpoint)
@@ -111,7 +111,7 @@ class Run:
         metrics = TrainingMetrics(
             **figures.model_dump(),
             catalogue=self._catalogue_facts(final, predictions),
-            curve=[Epoch.model_validate(epoch) for epoch in fitted.curve],
+            curve=fitted.curve,
             notes=fitted.validated.notes,
         )
         for own in (bundle, final):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,24 +10,32 @@ from torch import Tensor
 
 from backlist.bundle.embedders import GraphFilter
 from backlist.core.arrays import Array, Floats, Ragged
+from backlist.core.choices import ExcludeSeen
 from backlist.core.histories import history_weights
-from backlist_trainer.fitting.method import State
+from backlist.core.records import Record
+from backlist_trainer.fitting.tuned import Tuned
+from backlist_trainer.methods.common.held_out_users import HeldOutUsers
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.common.ratings import as_floats
 from backlist_trainer.methods.common.sparse import Sparse
-from backlist_trainer.methods.common.validation import HeldOutUsers
 
 _TUNING_USERS = 1000
 # Even lengths combine badly with the methods' own parts, so they must win by this factor.
 _EVEN_MARGIN = 1.25
 
 
-class _Filter(NamedTuple):
+class FilterShape(Record):
     recency: float = 0.0  # The share of a history's weight that goes to its latest items.
     # Whether an item's length follows its reach alone. Where a catalogue has far more niches than the spectrum has
     # directions, the few items that those happen to favour would otherwise fill every list.
     even: bool = False
     cutoff: float = 0.2  # Directions fade out from this place in the spectrum on, as a share of its length.
+
+
+class FilterTuned(Tuned):
+    """Holds the shape that validation has chosen for the graph filter."""
+
+    graph_filter: FilterShape | None = None
 
 
 _CHOICES: dict[str, tuple[Any, ...]] = {"even": (False, True), "recency": (0.0, 0.2, 0.4), "cutoff": (0.05, 0.2, 0.6)}
@@ -53,7 +61,7 @@ class _Spectrum:
         scales = data.item_scales[data.worker.tensor(histories.values), 0]
         return Sparse(histories, data.item_count, data.worker).times(self._basis, weights * scales)
 
-    def scales(self, chosen: _Filter) -> tuple[Tensor, Tensor]:
+    def scales(self, chosen: FilterShape) -> tuple[Tensor, Tensor]:
         """Of the items and of the dimensions."""
         squares, roots = self._squares, 1 / self._data.item_scales[:, 0]
         passed = squares**2 / (squares**2 + squares[int(chosen.cutoff * int(squares.count_nonzero()))] ** 2)
@@ -66,12 +74,12 @@ class _Spectrum:
         return (self._basis * by_item.unsqueeze(1)).mul_(by_dimension)
 
 
-def fit_graph_filter(data: Interactions, rank: int, hide_seen: bool, tuned: State, weights: Array) -> FittedFilter:
+def fit_graph_filter(
+    data: Interactions, rank: int, exclude_seen: ExcludeSeen, tuned: FilterTuned, weights: Array
+) -> FittedFilter:
     """A low-pass filter on the graph of users and items, whose scores for each item are times its weight."""
     spectrum = _Spectrum(data, rank)
-    if "exposure" not in tuned:
-        tuned["exposure"] = tuple(_best_filter(spectrum, data, hide_seen))
-    chosen = _Filter(*tuned["exposure"])
+    chosen = tuned.graph_filter = tuned.graph_filter or _best_filter(spectrum, data, exclude_seen)
     by_item, by_dimension = spectrum.scales(chosen)
     by_item = by_item * data.worker.tensor(weights.astype(np.float32))
     part = GraphFilter(
@@ -81,20 +89,20 @@ def fit_graph_filter(data: Interactions, rank: int, hide_seen: bool, tuned: Stat
     )
     vectors = spectrum.vectors(by_item, by_dimension)
     own_scores = float((spectrum.queries(data.items, 0.0) * data.matrix.times(vectors)).double().sum())
-    return FittedFilter(as_floats(vectors), part, data.worker.mean(own_scores, len(data.items.values)))
+    return FittedFilter(as_floats(vectors), part, data.worker.collectives.mean(own_scores, len(data.items.values)))
 
 
-def _best_filter(spectrum: _Spectrum, data: Interactions, hide_seen: bool) -> _Filter:
+def _best_filter(spectrum: _Spectrum, data: Interactions, exclude_seen: ExcludeSeen) -> FilterShape:
     """On validation data, one choice after another."""
-    users, best = HeldOutUsers(data, hide_seen, _TUNING_USERS), _Filter()
+    users, best = HeldOutUsers(data, exclude_seen, _TUNING_USERS), FilterShape()
 
     @cache
-    def gain(one: _Filter) -> float:
+    def score(one: FilterShape) -> float:
         queries, vectors = spectrum.queries(users.histories, one.recency), spectrum.vectors(*spectrum.scales(one))
-        return users.gain(queries, vectors) / (_EVEN_MARGIN if one.even else 1)
+        return users.score(queries, vectors) / (_EVEN_MARGIN if one.even else 1)
 
     for name, values in _CHOICES.items():
         # Without times, the order of a history means nothing.
         if name != "recency" or data.times is not None:
-            best = max((best._replace(**{name: value}) for value in values), key=gain)
+            best = max((best.model_copy(update={name: value}) for value in values), key=score)
     return best

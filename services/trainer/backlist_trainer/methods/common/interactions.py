@@ -40,8 +40,8 @@ class Interactions:
         self.target_ratings = None if log.ratings is None else log.ratings[held_out.values]
 
         self.matrix = Sparse(self.items, self.item_count, worker)
-        self.reach = worker.sum_array(np.bincount(self.items.values, minlength=self.item_count))
-        self.population = int(worker.total(len(self.users)))
+        self.reach = worker.collectives.sum_array(np.bincount(self.items.values, minlength=self.item_count))
+        self.population = int(worker.collectives.total(len(self.users)))
         self.pairs = int(self.reach.sum())
 
     @cached_property
@@ -68,7 +68,7 @@ class Interactions:
         basis = torch.randn(self.item_count, rank).to(worker.device)
         for _ in range(_SUBSPACE_ITERATIONS + 1):
             users = self.matrix.times(basis * self.item_scales) * by_user
-            basis = worker.sum(self.matrix.transposed_times(users)) * self.item_scales
+            basis = worker.collectives.sum(self.matrix.transposed_times(users)) * self.item_scales
             # Orthonormal by way of the small Gram matrix, whose eigenvalues approach the fourth powers.
             powers, rotation = torch.linalg.eigh((basis.T @ basis).double())
             powers, rotation = powers.flip(0), rotation.flip(1)
@@ -84,7 +84,7 @@ class Interactions:
         """A table with a row for every user of the log, from each worker's own rows."""
         table = own.new_zeros(self.user_count, *own.shape[1:])
         table[self.worker.tensor(self.users)] = own
-        return self.worker.sum(table)
+        return self.worker.collectives.sum(table)
 
     def of_own_users(self, table: Tensor) -> Tensor:
         return table.to(self.worker.device)[self.worker.tensor(self.users)]

@@ -43,8 +43,10 @@ def sums_for_users(
 def sums_for_items(ratings: Ratings, values: Tensor, users: Tensor, covariances: Tensor) -> Sums:
     """Over all workers' users."""
     matrix, worker = ratings.matrix, ratings.worker
-    packed = worker.sum(matrix.transposed_times(_packed_moments(users, covariances)))
-    return Sums(_unpacked(packed, users.shape[1]), worker.sum(matrix.transposed_times(crossed(users), values)))
+    packed = worker.collectives.sum(matrix.transposed_times(_packed_moments(users, covariances)))
+    return Sums(
+        _unpacked(packed, users.shape[1]), worker.collectives.sum(matrix.transposed_times(crossed(users), values))
+    )
 
 
 def _in_blocks(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -48,14 +48,14 @@ def distinct_rows(items: Ints, places: Ints) -> tuple[Ints, Ints]:
 
 
 def log_sum_of_negatives(
-    queries: Tensor, negatives: Tensor, corrections: Tensor, struck: Tensor
+    queries: Tensor, negatives: Tensor, corrections: Tensor, accidental_hits: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Each query's log-sum-exp over the negatives, and each negative's share of it, in the negatives' type.
 
-    `struck` are places in the flattened table of queries by negatives that do not count.
+    `accidental_hits` are places in the flattened table of queries by negatives that do not count.
     """
     apply: Callable[..., tuple[Tensor, Tensor]] = _LogSum.apply
-    return apply(queries.to(negatives.dtype), negatives, corrections.to(negatives.dtype), struck)
+    return apply(queries.to(negatives.dtype), negatives, corrections.to(negatives.dtype), accidental_hits)
 
 
 class _LogSum(torch.autograd.Function):
@@ -63,10 +63,10 @@ class _LogSum(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, queries: Tensor, negatives: Tensor, corrections: Tensor, struck: Tensor
+        ctx: Any, queries: Tensor, negatives: Tensor, corrections: Tensor, accidental_hits: Tensor
     ) -> tuple[Tensor, Tensor]:
         logits = torch.addmm(corrections, queries, negatives.T)
-        logits.view(-1).index_fill_(0, struck, -1e4)
+        logits.view(-1).index_fill_(0, accidental_hits, -1e4)
         shares = logits.softmax(1)
         ctx.save_for_backward(queries, negatives, shares)
         ctx.mark_non_differentiable(shares)

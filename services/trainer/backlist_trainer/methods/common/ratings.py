@@ -24,15 +24,22 @@ class Ratings:
         self.matrix = data.matrix if rated.all() else Sparse(data.items.where(rated), data.item_count, data.worker)
         given = data.ratings[rated].astype(np.float64)
         self.times = None if data.times is None else data.times[rated]
-        self.count = int(self.worker.total(len(given)))
-        self.mean = self.worker.mean(given.sum(), len(given))
+        self.count = int(self.worker.collectives.total(len(given)))
+        self.mean = self.worker.collectives.mean(given.sum(), len(given))
         self.offset = self.mean if centre else 0.0
         self.unit = (
-            (self.worker.mean(np.square(given - self.mean).sum(), len(given)) ** 0.5 or 1.0) if standardise else 1.0
+            (self.worker.collectives.mean(np.square(given - self.mean).sum(), len(given)) ** 0.5 or 1.0)
+            if standardise
+            else 1.0
         )
-        self.range = (-self.worker.largest(-given.min(initial=np.inf)), self.worker.largest(given.max(initial=-np.inf)))
+        self.range = (
+            -self.worker.collectives.largest(-given.min(initial=np.inf)),
+            self.worker.collectives.largest(given.max(initial=-np.inf)),
+        )
         self.values = self.worker.tensor(((given - self.offset) / self.unit).astype(np.float32))
-        self.per_item = self.worker.sum_array(np.bincount(self.matrix.rows.values, minlength=data.item_count))
+        self.per_item = self.worker.collectives.sum_array(
+            np.bincount(self.matrix.rows.values, minlength=data.item_count)
+        )
 
     def predict(self, users: Tensor, items: Tensor, pairs: Ragged) -> Tensor:
         rows, columns = self.worker.tensor(pairs.row_of_value), self.worker.tensor(pairs.values)
@@ -43,7 +50,7 @@ class Ratings:
         assert self.data.target_ratings is not None
         actual = self.worker.tensor(self.data.target_ratings)
         errors = ((predicted * self.unit + self.offset).clamp(*self.range) - actual)[~actual.isnan()]
-        return -float(self.worker.mean(float(errors.square().sum()), len(errors)) ** 0.5)
+        return -float(self.worker.collectives.mean(float(errors.square().sum()), len(errors)) ** 0.5)
 
     def model(self, items: Tensor, covariances: Tensor, prior_variances: Tensor, noise: float) -> RatingModel:
         """Returns what the encoder's fold-in and the ranker's ratings need, on the log's own scale.

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from backlist.core.arrays import Ragged, group_order, offsets_of
+from backlist.core.arrays import Ragged
 from backlist_trainer.fitting.worker import Worker
 
 
@@ -39,7 +39,6 @@ class Sparse:
 
     @cached_property
     def _backward(self) -> tuple[Tensor, Tensor, Tensor]:
-        order = group_order(self.rows.values, self.width)
-        offsets = offsets_of(np.bincount(self.rows.values, minlength=self.width))
+        by_column = Ragged.grouped(self.rows.values, np.arange(len(self.rows.values)), self.width)
         tensor = self.worker.tensor
-        return tensor(order), tensor(self.rows.row_of_value[order]), tensor(offsets)
+        return tensor(by_column.values), tensor(self.rows.row_of_value[by_column.values]), tensor(by_column.offsets)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from backlist_trainer.fitting.devices import product_type
 from backlist_trainer.fitting.worker import Worker
 
 
 @dataclass
-class Touched:
+class TouchedRows:
     """A step's rows as leaves for autograd: the negatives, and a copy for each other use."""
 
     rows: Tensor
@@ -30,15 +31,15 @@ class SparseEmbedding:
         self.squares = torch.full((len(weights),), 1e-12, device=worker.device)
         self._worker, self._shared = worker, shared
 
-    def read(self, rows: Tensor, places: Tensor, negatives: int = 0) -> Touched:
+    def read(self, rows: Tensor, places: Tensor, negatives: int = 0) -> TouchedRows:
         """`rows` are distinct, and begin with the negatives."""
         units = self.weights.index_select(0, rows)
         lengths = units.norm(dim=1, keepdim=True)
         units /= lengths
-        leading = units[:negatives].to(self._worker.product_type).requires_grad_()
-        return Touched(rows, units, lengths, places, leading, units.index_select(0, places).requires_grad_())
+        leading = units[:negatives].to(product_type(self._worker.device)).requires_grad_()
+        return TouchedRows(rows, units, lengths, places, leading, units.index_select(0, places).requires_grad_())
 
-    def update(self, touched: Touched, learning_rate: float) -> None:
+    def update(self, touched: TouchedRows, learning_rate: float) -> None:
         """By the gradients that `backward` left on the leaves."""
         rows, units = touched.rows, touched.units
         assert touched.vectors.grad is not None
@@ -49,7 +50,7 @@ class SparseEmbedding:
         # Back through the division by the length.
         gradients.addcmul_(units, torch.linalg.vecdot(gradients, units).unsqueeze(1), value=-1).div_(touched.lengths)
         if self._shared:
-            rows, gradients = self._worker.sum_rows(rows, gradients, len(touched.negatives))
+            rows, gradients = self._worker.collectives.sum_rows(rows, gradients, len(touched.negatives))
         squares = self.squares.index_select(0, rows) + gradients.norm(dim=1).square() / gradients.shape[1]
         self.squares.index_copy_(0, rows, squares)
         self.weights.index_add_(0, rows, gradients.mul_((squares.rsqrt() * -learning_rate).unsqueeze(1)))

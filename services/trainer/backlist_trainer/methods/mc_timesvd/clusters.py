@@ -37,10 +37,12 @@ def find_clusters(task: Task, data: Interactions, settings: McTimeSvdSettings) -
     users = _Users(task, data, attributes, settings)
     members = users.k_means(min(settings.clusters, data.population), np.random.default_rng(settings.seed))
 
-    sizes = worker.sum(members.sum(0))
+    sizes = worker.collectives.sum(members.sum(0))
     overall = worker.tensor(np.maximum(data.reach, 1) / data.population).float().unsqueeze(1)
-    rates = (worker.sum(data.matrix.transposed_times(members)) + _ITEM_PRIOR * overall) / (sizes + _ITEM_PRIOR)
-    counts = worker.sum(attributes.T @ members)
+    rates = (worker.collectives.sum(data.matrix.transposed_times(members)) + _ITEM_PRIOR * overall) / (
+        sizes + _ITEM_PRIOR
+    )
+    counts = worker.collectives.sum(attributes.T @ members)
     shares = counts.sum(1, keepdim=True).clamp_min(1) / data.population
     attribute_logs = as_floats(((counts + _ATTRIBUTE_PRIOR * shares) / (sizes + _ATTRIBUTE_PRIOR)).log())
     size_logs = as_floats(sizes.clamp_min(1e-3).log())
@@ -75,7 +77,7 @@ class _Users:
         tensor, rows = self._worker.tensor, self._worker.tensor(data.items.row_of_value)
         assert data.ratings is not None
         ratings = tensor(data.ratings).nan_to_num(
-            self._worker.mean(np.nansum(data.ratings, dtype=float), np.isfinite(data.ratings).sum())
+            self._worker.collectives.mean(np.nansum(data.ratings, dtype=float), np.isfinite(data.ratings).sum())
         )
         squares = ratings.new_zeros(len(data.users)).index_add(0, rows, ratings.square()).clamp_min(1e-12)
         genres = tensor(
@@ -103,7 +105,7 @@ class _Users:
                 labels,
                 self._cosines(self._centroids(functional.one_hot(labels, count).float())).argmax(1),
             )
-            if self._worker.mean(float((labels != before).sum()), len(labels)) < _SETTLED_SHARE:
+            if self._worker.collectives.mean(float((labels != before).sum()), len(labels)) < _SETTLED_SHARE:
                 break
         return functional.one_hot(labels, count).float()
 
@@ -114,13 +116,13 @@ class _Users:
         for cluster in range(count):
             times = self._worker.tensor(random.exponential(size=self._data.user_count)[self._data.users])
             speeds = distances.clamp_min(1e-6) / times
-            seeds[:, cluster] = speeds == self._worker.largest(float(speeds.max()))
+            seeds[:, cluster] = speeds == self._worker.collectives.largest(float(speeds.max()))
             distances = distances.minimum(1 - self._cosines(self._centroids(seeds[:, cluster : cluster + 1]))[:, 0])
         return seeds
 
     def _centroids(self, members: Tensor) -> Tensor:
         sums = torch.cat([self._data.matrix.transposed_times(members, self._ratings), self._dense.T @ members])
-        return functional.normalize(self._worker.sum(sums), dim=0)
+        return functional.normalize(self._worker.collectives.sum(sums), dim=0)
 
     def _cosines(self, centroids: Tensor) -> Tensor:
         items = self._data.item_count

@@ -5,13 +5,16 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import override
 
 from backlist.bundle.bundle import ModelParts
 from backlist.bundle.embedders import RatingFoldIn
 from backlist.bundle.parts import ItemVectors, UserVectors
 from backlist.core.arrays import Array
 from backlist_trainer.dataset.events import DAY
-from backlist_trainer.fitting.method import ModelArtifacts, State, Task
+from backlist_trainer.fitting.method import Learner, ModelArtifacts, State, Task
+from backlist_trainer.fitting.randomness import worker_random
+from backlist_trainer.fitting.tuned import Tuned
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.common.ratings import Ratings, as_floats, with_one
@@ -24,11 +27,12 @@ _RATE_DECAY, _BETA_RATE = 0.97, 0.1
 _MOST_PER_STEP = 8
 
 
-class PerClusterLearner:
+class PerClusterLearner(Learner):
     """Tables are [factors..., bias]. Clusters share nothing, so each worker fits its own without any exchange."""
 
     def __init__(self, task: Task, settings: McTimeSvdSettings, worker: Worker) -> None:
-        self.epochs, self.patience, self.tuned = settings.epochs, settings.epochs, dict(task.tuned)
+        self.epochs, self.patience = settings.epochs, settings.epochs
+        self.tuned = Tuned.starting_from(task.tuned)
         self._settings, self._worker = settings, worker
         self._data = data = Interactions(task, worker)
         self._ratings = ratings = Ratings(data, standardise=False)
@@ -41,9 +45,11 @@ class PerClusterLearner:
         freshness = np.zeros(len(rows.values), np.float32)
         self._decays = ratings.times is not None and settings.decay_per_day is not None
         if ratings.times is not None and settings.decay_per_day is not None:
-            freshness[:] = np.exp(-settings.decay_per_day * (worker.largest(ratings.times.max()) - ratings.times) / DAY)
+            freshness[:] = np.exp(
+                -settings.decay_per_day * (worker.collectives.largest(ratings.times.max()) - ratings.times) / DAY
+            )
         arrays: list[Array] = [data.users[rows.row_of_value], rows.values, freshness]
-        columns = worker.concatenate(*map(worker.tensor, arrays), ratings.values)
+        columns = worker.collectives.concatenate(*map(worker.tensor, arrays), ratings.values)
         own = self._own[self._labels[columns[0]]]
         self._user_of, items, self._freshness, self._values = (column[own] for column in columns)
         self._cluster_of = self._labels[self._user_of]
@@ -55,7 +61,8 @@ class PerClusterLearner:
         )
 
         totals, sizes = (
-            worker.sum(self._by_cluster(self._cluster_of, own)) for own in (self._values, torch.ones_like(self._values))
+            worker.collectives.sum(self._by_cluster(self._cluster_of, own))
+            for own in (self._values, torch.ones_like(self._values))
         )
         self._means, self._betas = totals / sizes.clamp_min(1), torch.zeros_like(totals)
         self._users, self._items = (
@@ -73,14 +80,15 @@ class PerClusterLearner:
         )
         return table * (rated.bincount(minlength=count) > 0).unsqueeze(1)
 
+    @override
     def train_epoch(self, epoch: int, report: Callable[[float], None]) -> float:
-        random = self._worker.random(self._settings.seed, epoch)
+        random = worker_random(self._settings.seed, epoch, self._worker.rank)
         for turn in range(PASSES_PER_EPOCH):
             rate = self._settings.learning_rate * _RATE_DECAY ** (epoch * PASSES_PER_EPOCH + turn)
             order = self._worker.tensor(random.permutation(len(self._values)))
             squares = sum(self._step(batch, rate) for batch in order.tensor_split(self._steps))
             report((turn + 1) / PASSES_PER_EPOCH)
-        self._loss = self._worker.mean(float(squares), len(self._values))
+        self._loss = self._worker.collectives.mean(float(squares), len(self._values))
         return self._loss
 
     def _step(self, batch: Tensor, rate: float) -> Tensor:
@@ -104,17 +112,23 @@ class PerClusterLearner:
         self._betas += rate * _BETA_RATE * pulls * (100 / counts.clamp_min(100))
         return torch.dot(errors, errors)
 
+    @override
     def validate(self) -> float:
         return -self._loss  # The paper runs all its passes.
 
+    @override
     def state(self) -> State:
-        return {"tables": [self._worker.sum(table.clone()) for table in (self._users, self._items, self._betas)]}
+        return {
+            "tables": [self._worker.collectives.sum(table.clone()) for table in (self._users, self._items, self._betas)]
+        }
 
+    @override
     def restore(self, state: State) -> None:
         users, items, betas = (table.to(self._worker.device) for table in state["tables"])
         self._users, self._betas = users * self._own[self._labels].unsqueeze(1), betas * self._own
         self._items = items * self._own.repeat(self._data.item_count).unsqueeze(1)
 
+    @override
     def artifacts(self) -> ModelArtifacts:
         """Each item's vector has a block for each cluster, and a user's is zero outside their own."""
         users, items, betas = self.state()["tables"]

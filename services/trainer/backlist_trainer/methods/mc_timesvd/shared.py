@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from typing_extensions import override
 
 from backlist.bundle.bundle import ModelParts
 from backlist.bundle.embedders import RatingFoldIn
 from backlist.bundle.parts import ItemVectors
-from backlist_trainer.fitting.method import ModelArtifacts, State, Task
+from backlist_trainer.fitting.method import Learner, ModelArtifacts, State, Task
 from backlist_trainer.fitting.worker import Worker
-from backlist_trainer.methods.common.graph_filter import fit_graph_filter
+from backlist_trainer.methods.common.graph_filter import FilterTuned, fit_graph_filter
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.common.least_squares import (
     error_changes,
@@ -38,9 +39,12 @@ _RATING_WEIGHT = 0.15
 _LOWEST_LIKING = -0.1
 
 
-class SharedItemsLearner:
+class SharedItemsLearner(Learner):
+    tuned: FilterTuned
+
     def __init__(self, task: Task, settings: McTimeSvdSettings, worker: Worker) -> None:
-        self.epochs, self.patience, self.tuned = settings.epochs, 1, dict(task.tuned)
+        self.epochs, self.patience = settings.epochs, 1
+        self.tuned = FilterTuned.starting_from(task.tuned)
         self._settings, self._worker = settings, worker
         self._data = Interactions(task, worker)
         self._ratings = Ratings(self._data, standardise=True)
@@ -52,12 +56,15 @@ class SharedItemsLearner:
         self._item_covariances = torch.diag_embed(torch.zeros_like(self._items[:, :-1]))
         self._priors = torch.zeros(self._clusters.members.shape[1], settings.factors + 1, device=worker.device)
 
+    @override
     def train_epoch(self, epoch: int, report: Callable[[float], None]) -> float:
         for sweep in range(SWEEPS_PER_EPOCH):
             self._fit_users()
             error_change = self._fit_items()
             report((sweep + 1) / SWEEPS_PER_EPOCH)
-        return (self._worker.total(float(self._ratings.values.square().sum())) + error_change) / self._ratings.count
+        return (
+            self._worker.collectives.total(float(self._ratings.values.square().sum())) + error_change
+        ) / self._ratings.count
 
     def _fit_items(self) -> float:
         """Returns what the fit adds to the ratings' sum of squares, to make its expected squared error."""
@@ -74,27 +81,31 @@ class SharedItemsLearner:
         inverses = inverse(sums.gram + torch.diag(penalties))
         self._user_covariances = _NOISE * inverses
         alone = times_vectors(inverses, sums.right_side)
-        pooled = worker.sum(members.T @ inverses.flatten(1)).view(-1, *inverses.shape[1:])
-        sizes = worker.sum(members.sum(0)) + _PRIOR_SHRINKAGE
+        pooled = worker.collectives.sum(members.T @ inverses.flatten(1)).view(-1, *inverses.shape[1:])
+        sizes = worker.collectives.sum(members.sum(0)) + _PRIOR_SHRINKAGE
         system = torch.diag_embed(sizes.unsqueeze(1) * penalties) - penalties.unsqueeze(1) * pooled * penalties
-        self._priors = torch.linalg.solve(system, penalties * worker.sum(members.T @ alone))
+        self._priors = torch.linalg.solve(system, penalties * worker.collectives.sum(members.T @ alone))
         self._users = with_one(alone + times_vectors(inverses, members @ (penalties * self._priors)))
 
+    @override
     def validate(self) -> float:
         return self._ratings.validation_score(self._ratings.predict(self._users, self._items, self._data.targets))
 
+    @override
     def state(self) -> State:
         return {"tables": [self._items, self._item_covariances, self._priors]}
 
+    @override
     def restore(self, state: State) -> None:
         self._items, self._item_covariances, self._priors = (table.to(self._worker.device) for table in state["tables"])
 
+    @override
     def artifacts(self) -> ModelArtifacts:
         settings, data, clusters = self._settings, self._data, self._clusters
         model = self._ratings.model(self._items, self._item_covariances, _NOISE / self._penalties, _NOISE)
         # A user's filtered history adds up to about 1, so this puts it on the scale of the clusters' rates.
         history = np.full(data.item_count, data.pairs / data.population)
-        fitted = fit_graph_filter(data, settings.exposure_rank, settings.exclude_seen == "all", self.tuned, history)
+        fitted = fit_graph_filter(data, settings.exposure_rank, settings.exclude_seen, self.tuned, history)
         blocks = [
             _RATING_WEIGHT * fitted.usual_score * model.vectors / self._ratings.unit,
             _CLUSTER_WEIGHT * as_floats(clusters.rates),

@@ -6,9 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from typing_extensions import override
 
 from backlist_trainer.dataset.sampling import sorted_rows, unseen_items
 from backlist_trainer.fitting.method import State
+from backlist_trainer.fitting.optimizer import optimizer_step
+from backlist_trainer.fitting.randomness import worker_random
+from backlist_trainer.fitting.tuned import Tuned
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.pnw.bases import Cmn, Gmf, NeuMf
 from backlist_trainer.methods.pnw.gmf import GmfLearner
@@ -40,8 +44,8 @@ class TripleTrainer:
     def train_epoch(self, score: Score, epoch: int, report: Callable[[float], None]) -> tuple[float, float]:
         """The loss, and the share of the weights that were at their floor."""
         data, settings, weights, worker = (self._gmf.data, self._gmf.settings, self._gmf.weights, self._gmf.worker)
-        random, known = worker.random(settings.seed, epoch), np.flatnonzero(data.reach)
-        batches = worker.split(random.permutation(len(self._users)), self._gmf.batch_size)
+        random, known = worker_random(settings.seed, epoch, worker.rank), np.flatnonzero(data.reach)
+        batches = worker.collectives.split_evenly(random.permutation(len(self._users)), self._gmf.batch_size)
         totals = torch.zeros(2, device=worker.device)
         for step, pairs in enumerate(batches, 1):
             others = unseen_items(self._sorted_items, self._users[pairs], known, settings.negatives, random)
@@ -53,10 +57,10 @@ class TripleTrainer:
             pair_weights = weights.of_gaps(novelty[:, :1] - novelty[:, 1:])
             loss = -(pair_weights * functional.logsigmoid(scores[:, :1] - scores[:, 1:])).mean(1).sum()
             (loss / self._gmf.batch_size + self.model.penalty() / worker.size).backward()
-            worker.descend(self._optimizer, _GRADIENT_CLIP)
+            optimizer_step(self._optimizer, worker.collectives, _GRADIENT_CLIP)
             totals += torch.stack([loss.detach(), (pair_weights == weights.least).sum() / settings.negatives])
             report(step / len(batches))
-        mean_loss, least_share = (worker.sum(totals) / data.pairs).tolist()
+        mean_loss, least_share = (worker.collectives.sum(totals) / data.pairs).tolist()
         return mean_loss, least_share
 
     def state(self) -> State:
@@ -68,20 +72,24 @@ class TripleTrainer:
 
 
 class PublishedGmfLearner(GmfLearner):
-    def __init__(self, data: Interactions, settings: PnwSettings, tuned: State) -> None:
+    def __init__(self, data: Interactions, settings: PnwSettings, tuned: Tuned) -> None:
         super().__init__(data, settings, tuned)
         self._model = Gmf(data.user_count, data.item_count, settings.dimensions)
         self._trainer = TripleTrainer(self, self._model)
 
+    @override
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.data.of_own_users(self._model.users * self._model.output).detach(), self._model.items.detach()
 
+    @override
     def train_epoch(self, epoch: int, report: Callable[[float], None]) -> float:
-        loss, self.tuned["least_weight_share"] = self._trainer.train_epoch(self._trainer.score, epoch, report)
+        loss, self.tuned.least_weight_share = self._trainer.train_epoch(self._trainer.score, epoch, report)
         return loss
 
+    @override
     def state(self) -> State:
         return self._trainer.state()
 
+    @override
     def restore(self, state: State) -> None:
         self._trainer.restore(state)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from backlist.core import novelty
+from backlist_trainer.fitting.randomness import worker_random
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.pnw.settings import PnwSettings
 
@@ -26,14 +27,14 @@ class NoveltyWeights:
         self._means, self._spreads = tensor(
             novelty.profiles(data.items.values, data.items.offsets, rarities, 0.0, 0.0, 0.0)
         ).T
-        random = data.worker.random(settings.seed, 0)
+        random = worker_random(settings.seed, 0, data.worker.rank)
         pairs = random.integers(len(data.items.values), size=_SAMPLED_PAIRS)
         users, others = (
             tensor(data.items.row_of_value[pairs]),
             tensor(random.choice(np.flatnonzero(data.reach), len(pairs))),
         )
         gaps = self.novelty(users, tensor(data.items.values[pairs])) - self.novelty(users, others)
-        spread = data.worker.mean(float(gaps.var()), 1) ** 0.5
+        spread = data.worker.collectives.mean(float(gaps.var()), 1) ** 0.5
         self.gamma = settings.strength / (spread or math.inf) if settings.gamma is None else settings.gamma
 
     def novelty(self, users: Tensor, items: Tensor) -> Tensor:

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from backlist.core.graphs import REPEAT_LEVELS
+from backlist.core.records import Record
+from backlist_trainer.fitting.tuned import Tuned
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.srgnn.examples import Examples
 from backlist_trainer.methods.srgnn.networks import GRAPH_INPUTS
@@ -25,10 +27,27 @@ FLOORS = (-4.0, *(step / 16 for step in range(4, 17)))
 _PRIOR_CLICKS = 4
 
 
+class Trend(Record):
+    """Says which items count as rising, and how much that adds to their logits."""
+
+    horizon: int = 0  # A place in HORIZONS.
+    weight: float = 0.0
+
+
+TRENDS = [Trend(horizon=horizon, weight=weight) for horizon in range(len(HORIZONS)) for weight in WEIGHTS]
+
+
+class Corrections(Tuned):
+    """Holds the trend and the floor that validation has chosen. At first neither does anything."""
+
+    trend: Trend = Trend()
+    floor: float = FLOORS[0]
+
+
 def trends(examples: Examples, worker: Worker) -> Tensor:
     """For each horizon and item, the log of its recent share of the training clicks over its overall share."""
     moments = examples.moments[examples.is_training]
-    latest = worker.largest(moments.max(initial=0))
+    latest = worker.collectives.largest(moments.max(initial=0))
     overall = examples.counts()
     rows = []
     for horizon in HORIZONS:

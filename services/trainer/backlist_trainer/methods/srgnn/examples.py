@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from backlist.core.arrays import Array, Floats, Ints, spans
+from backlist.core.arrays import Array, Floats, Ints, Ragged, spans
 from backlist.core.graphs import Graphs, build_graphs
-from backlist_trainer.dataset.cases import next_clicks
+from backlist_trainer.dataset.cases import MAX_PREFIX, next_clicks
 from backlist_trainer.fitting.method import ExportableNetwork, Task
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.srgnn.networks import GRAPH_INPUTS
@@ -28,8 +28,8 @@ class Examples:
         log = task.log
         sessions, numbers = log.session_rows()
         self.item_count = len(log.item_ids)
-        self.clicks = sessions.values
-        self.is_training = ~task.held_out[log.sessions >= 0]
+        self.clicks = sessions.values  # [clicks], their items.
+        self.is_training = ~task.held_out[log.sessions >= 0]  # [clicks]
         # Sessions are numbered by time, so this runs from 0 for the oldest click to 1 for the latest.
         self.moments = np.repeat((numbers + 1) / len(log.baskets), sessions.lengths)
         self._starts = np.repeat(sessions.offsets[:-1], sessions.lengths)
@@ -38,10 +38,10 @@ class Examples:
 
         positions, _ = next_clicks(sessions)
         self.training, held_out = (positions[self.is_training[positions]], positions[~self.is_training[positions]])
-        training_count = int(worker.total(len(self.training)))
+        training_count = int(worker.collectives.total(len(self.training)))
         self.batch_size = settings.batch_size or int(np.clip(2.2 * training_count**0.5, 128, 2048))
         shown = np.minimum(self.training - self._starts[self.training], _MOST_CLICKS)
-        long_sessions = worker.mean(shown.sum(), len(shown)) > _FEWEST_CLICKS
+        long_sessions = worker.collectives.mean(shown.sum(), len(shown)) > _FEWEST_CLICKS
         self.max_clicks = settings.max_clicks or (_FEWEST_CLICKS if long_sessions else _MOST_CLICKS)
         wanted = max(_USUAL_VALIDATION, int(_VALIDATION_SHARE * training_count))
         wanted = min(wanted, max(_FEWEST_VALIDATION, _VALIDATION_SCORES // self.item_count)) // worker.size
@@ -49,7 +49,7 @@ class Examples:
 
     def counts(self, weights: Array | None = None) -> Array:
         """Of each item's training clicks."""
-        return self._worker.sum_array(np.bincount(self.clicks[self.is_training], weights, self.item_count))
+        return self._worker.collectives.sum_array(np.bincount(self.clicks[self.is_training], weights, self.item_count))
 
     def batches(self, positions: Ints, random: np.random.Generator) -> tuple[int, Iterator[tuple[Graphs, Ints]]]:
         """The number of steps, which is the same on every worker, and each step's graphs and targets."""
@@ -58,8 +58,13 @@ class Examples:
             # A new order each time, so that there is none to learn.
             rows, clicks = self._basket_clicks, clicks.copy()
             clicks[rows] = clicks[rows[np.argsort(self._starts[rows] + random.random(len(rows)))]]
-        parts = self._worker.split(random.permutation(positions), self.batch_size)
+        parts = self._worker.collectives.split_evenly(random.permutation(positions), self.batch_size)
         return len(parts), ((self.graphs(part, clicks), clicks[part]) for part in parts)
+
+    def clicks_before(self, positions: Ints) -> Ragged:
+        """Returns the earlier clicks of each example's session, oldest first, as far back as a test case goes."""
+        shown, offsets = spans(np.maximum(self._starts[positions], positions - MAX_PREFIX), positions)
+        return Ragged(self.clicks[shown], offsets)
 
     def graphs(self, positions: Ints, clicks: Ints) -> Graphs:
         return build_graphs(clicks, self._starts[positions], positions, self.max_clicks)

@@ -1,6 +1,7 @@
 """A softmax over each example's own items and over shared negatives.
 
-An example's own items are its target and its session's nodes. They are scored exactly, and struck from the negatives.
+An example's own items are its target and its session's nodes. They are scored exactly, and where one is drawn as a
+negative (an accidental hit) it is masked.
 """
 
 from typing import NamedTuple
@@ -18,7 +19,7 @@ class Step(NamedTuple):
     rows: Ints  # The distinct items that the step touches, with the negatives first.
     places: Ints  # In `rows`: of each node, then of each target.
     target_nodes: Ints  # The node of each target that is a repeat, and else one past the last node.
-    struck: Ints
+    accidental_hits: Ints
 
 
 def plan_step(graphs: Graphs, targets: Ints, negatives: Ints, scratch: Ints) -> Step:

@@ -99,7 +99,7 @@ class Inference:
         items, tail = self.items, self.tail
         by_item = error_changes(items.table, items.covariances, sums.moments, sums.products).double()
         of_all, of_tail = (
-            self._worker.total(float(own.square().double().sum()))
+            self._worker.collectives.total(float(own.square().double().sum()))
             for own in (self._values, self._values[tail.positions])
         )
         in_tail = float(by_item[tail.has_latent].sum())
@@ -110,7 +110,7 @@ class Inference:
         squares = self._errors[0] / (1 + self._rating_share) + self._errors[1] + distances / self._rating_share
         # A floor, for ratings that a few factors explain perfectly.
         self.latent_variance = max(squares / (self._ratings.count + latents), 1e-3)
-        self.users.priors[0] = self._worker.sum(self.users.squares().sum(0)) / self._ratings.data.population
+        self.users.priors[0] = self._worker.collectives.sum(self.users.squares().sum(0)) / self._ratings.data.population
         squares_by_item = self.items.squares()
         for group in self.items.groups.unique():
             self.items.priors[group] = squares_by_item[self.items.groups == group].mean(0)
@@ -121,7 +121,7 @@ class Inference:
         total = gaussian_terms(self._errors[0], self._ratings.count - latents, self.noise)
         total += gaussian_terms(self._errors[1], latents, self.latent_variance)
         total += gaussian_terms(distances, latents, self._rating_share * self.latent_variance)
-        total += self._worker.total(self.users.bound()) + self.items.bound()
+        total += self._worker.collectives.total(self.users.bound()) + self.items.bound()
         return total + (self.tail.bound() if self._settings.three_factors else 0)
 
     def state(self) -> State:

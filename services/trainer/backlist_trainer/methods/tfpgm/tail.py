@@ -97,13 +97,15 @@ class TailRatings:
         )
         d, d2, *_ = self._moments()
         by_item = torch.zeros_like(self._popularity.mean).index_add
-        precision = self._worker.sum(by_item(0, self._items, self._curvature() * d2 * z2))
-        self._popularity.update(precision, precision - self._worker.sum(by_item(0, self._items, d * z / 2)), step)
+        precision = self._worker.collectives.sum(by_item(0, self._items, self._curvature() * d2 * z2))
+        self._popularity.update(
+            precision, precision - self._worker.collectives.sum(by_item(0, self._items, d * z / 2)), step
+        )
 
     def totals(self) -> tuple[float, float, float]:
         """Over all workers: the number of z, their variances, and their expected squared distance from the ratings."""
         spread, distance = self._z_variance.double().sum(), (self._observed - self._z).double().square().sum()
-        total = self._worker.total
+        total = self._worker.collectives.total
         return total(len(self._z)), total(float(spread)), total(float(spread + distance))
 
     def bound(self) -> float:
@@ -114,7 +116,7 @@ class TailRatings:
             torch.nn.functional.logsigmoid(xi) + (d * c * z - xi) / 2 - self._curvature() / 2 * (d2 * c2 * z2 - xi**2)
         )
         own = float(bernoulli.double().sum()) + entropy(self._z_variance.log()) + self._activity.bound()
-        return self._worker.total(own) + self._popularity.bound()
+        return self._worker.collectives.total(own) + self._popularity.bound()
 
     def _curvature(self) -> Tensor:
         return torch.tanh(self._xi / 2) / (2 * self._xi)

@@ -8,18 +8,18 @@ import numpy as np
 
 from backlist.core.novelty import tail_mask
 from backlist_trainer.dataset.events import Dataset
-from backlist_trainer.fitting.suitability import objection
-from backlist_trainer.methods.registry import PACKAGES
-from backlist_trainer.readers.options import Reading
+from backlist_trainer.methods.registry import all_methods
+from backlist_trainer.methods.suitability import objection
+from backlist_trainer.readers.options import ReadReport
 
 
-def describe(dataset: Dataset, readings: dict[str, Reading]) -> dict[str, Any]:
+def describe(dataset: Dataset, reports: dict[str, ReadReport]) -> dict[str, Any]:
     log = dataset.log
     counts = log.item_counts()
-    objections = {method: objection(log, method) for method in PACKAGES}
+    objections = {name: objection(log, method) for name, method in all_methods().items()}
     facts = {
         **log.summary().model_dump(),
-        **asdict(readings["events"]),
+        **asdict(reports["events"]),
         "time_range": None if log.times is None else {"first": _iso(log.times.min()), "last": _iso(log.times.max())},
         "tail": {
             "head_share_of_events": float(counts[~tail_mask(counts)].sum() / len(log)),
@@ -32,7 +32,7 @@ def describe(dataset: Dataset, readings: dict[str, Reading]) -> dict[str, Any]:
     for kind, table in (("item", dataset.items), ("user", dataset.users)):
         if table is not None:
             facts[f"{kind}_file"] = {
-                **asdict(readings[f"{kind}s"]),
+                **asdict(reports[f"{kind}s"]),
                 "ids": len(table.ids),
                 "first_names": (table.names or [])[:5],
                 "attribute_values": {name: len(values) for name, values in table.attributes.items()},

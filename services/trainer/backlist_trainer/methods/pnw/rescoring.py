@@ -7,14 +7,16 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import override
 
 from backlist.bundle.rescorers import NetworkRescorer
 from backlist.core.arrays import Ragged
 from backlist_trainer.fitting.loop import run_epochs
-from backlist_trainer.fitting.method import ExportableNetwork, ModelArtifacts, State
+from backlist_trainer.fitting.method import ExportableNetwork, Learner, ModelArtifacts, State
+from backlist_trainer.fitting.tuned import Tuned
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.pnw.bases import Cmn, NeuMf
-from backlist_trainer.methods.pnw.gmf import GmfLearner
+from backlist_trainer.methods.pnw.gmf import GmfLearner, GmfTuned
 from backlist_trainer.methods.pnw.triples import TripleTrainer
 
 _CMN_DIMENSIONS = 50
@@ -37,11 +39,18 @@ class RescoringNetwork(torch.nn.Module):
         return torch.where(state > 0, self.mix(scores, products[:, :, 0]), products[:, :, 0])
 
 
-class RerankingLearner:
-    def __init__(self, gmf: GmfLearner, tuned: State) -> None:
+class RescoringTuned(Tuned):
+    """Holds the network's number of epochs, and the choices for the GMF that retrieves."""
+
+    retrieval: GmfTuned = GmfTuned()
+
+
+class RescoringLearner(Learner):
+    def __init__(self, gmf: GmfLearner, tuned: RescoringTuned) -> None:
         data, settings = gmf.data, gmf.settings
         run_epochs(gmf, gmf.worker)
-        self.epochs, self.patience, self.tuned = (settings.epochs, settings.patience, {**tuned, "retrieval": gmf.tuned})
+        tuned.retrieval = gmf.tuned
+        self.epochs, self.patience, self.tuned = settings.epochs, settings.patience, tuned
         self._gmf = gmf
         self._users, self._items = gmf.vectors()
         model: NeuMf | Cmn
@@ -61,19 +70,28 @@ class RerankingLearner:
         scores = [self._trainer.score(*part) for part in zip(users.split(size), items.split(size), strict=True)]
         return self._rescorer.mix(torch.cat(scores), products)
 
+    @override
     def train_epoch(self, epoch: int, report: Callable[[float], None]) -> float:
         return self._trainer.train_epoch(self._score, epoch, report)[0]
 
+    @override
     def validate(self) -> float:
         held_out = self._gmf.held_out
-        return held_out.gain(self._users[self._gmf.worker.tensor(held_out.rows)], self._items, self._score)
 
+        def rescore(rows: slice, items: Tensor, products: Tensor) -> Tensor:
+            return self._score(held_out.rows[rows], items, products)
+
+        return held_out.score(self._users[held_out.rows], self._items, rescore)
+
+    @override
     def state(self) -> State:
         return self._trainer.state()
 
+    @override
     def restore(self, state: State) -> None:
         self._trainer.restore(state)
 
+    @override
     def artifacts(self) -> ModelArtifacts:
         retrieval, data = self._gmf.artifacts(), self._gmf.data
         assert retrieval.parts.user_vectors is not None
@@ -92,7 +110,9 @@ class RerankingLearner:
 def _neighbours(data: Interactions, most: int) -> Tensor:
     """A random sample of each item's users, from all workers."""
     own = (data.items.values, data.users[data.items.row_of_value])
-    items, users = (column.cpu().numpy() for column in data.worker.concatenate(*map(data.worker.tensor, own)))
+    items, users = (
+        column.cpu().numpy() for column in data.worker.collectives.concatenate(*map(data.worker.tensor, own))
+    )
     order = np.random.default_rng(0).permutation(len(items))
     rows = Ragged.grouped(items[order], users[order], data.item_count)
     places = np.arange(len(items)) - rows.offsets[rows.row_of_value]

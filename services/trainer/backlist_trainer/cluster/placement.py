@@ -1,0 +1,73 @@
+"""Checks that a cluster can hold the workers, before Ray would wait for it without end."""
+
+import uuid
+from contextlib import suppress
+from typing import Any, Protocol
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from backlist.errors import BacklistError, InputError
+from backlist.store.blobs import Blobs
+from backlist.store.layout import SCRATCH
+
+
+class Resources(Protocol):
+    """Says what the user has asked of a cluster."""
+
+    @property
+    def workers(self) -> int:
+        """The number of workers."""
+
+    @property
+    def threads(self) -> int | None:
+        """The threads of each worker, or None to leave them to the cluster."""
+
+    @property
+    def device(self) -> str:
+        """One of `auto`, `cpu` and `cuda`."""
+
+
+def worker_resources(wanted: Resources) -> tuple[int, bool]:
+    """Threads for each worker, and whether each gets a GPU."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    gpus, cpus = sum(node.get("GPU", 0) for node in nodes), [int(node.get("CPU", 0)) for node in nodes]
+    if wanted.device not in ("auto", "cpu", "cuda"):
+        raise InputError(f"on Ray the device is auto, cpu or cuda, not {wanted.device!r}")
+    use_gpu = wanted.device == "cuda" or (wanted.device == "auto" and gpus >= wanted.workers)
+    fitting = (count for count in range(max(cpus), 0, -1) if sum(own // count for own in cpus) >= wanted.workers)
+    threads = wanted.threads or next(fitting, 1)
+    # Ray would wait for more nodes without end.
+    if sum(own // threads for own in cpus) < wanted.workers or (use_gpu and gpus < wanted.workers):
+        needed = f"{wanted.workers} workers of {threads} CPU" + (" and 1 GPU" if use_gpu else "")
+        raise InputError(f"the cluster has {sum(cpus)} CPUs and {gpus:g} GPUs, too few for {needed}: lower --workers")
+    return threads, use_gpu
+
+
+def on_node(node_id: str) -> Any:
+    return NodeAffinitySchedulingStrategy(node_id, soft=False)
+
+
+def check_shared(location: str) -> None:
+    """A folder on one node is no use to the others, and is gone with that node."""
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    blobs, probe = Blobs(location), f"{SCRATCH}/probe-{uuid.uuid4().hex}"
+    blobs.write(probe, b"probe")
+    try:
+        look = ray.remote(_sees).options
+        seen = ray.get(
+            [look(num_cpus=0, scheduling_strategy=on_node(node["NodeID"])).remote(location, probe) for node in nodes]
+        )
+    finally:
+        blobs.delete(probe)
+    if not all(seen):
+        raise InputError(
+            f"{seen.count(False)} of the cluster's {len(nodes)} nodes cannot read {location}: "
+            "set --store to an s3:// URL, with credentials on every node, or to a folder that every node mounts"
+        )
+
+
+def _sees(location: str, probe: str) -> bool:
+    with suppress(BacklistError, FileNotFoundError):
+        return bool(Blobs(location).read(probe))
+    return False

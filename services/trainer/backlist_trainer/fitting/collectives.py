@@ -1,0 +1,80 @@
+"""The exchanges between the workers of a data-parallel fit."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.distributed as distributed
+
+from backlist.core.arrays import Array
+from backlist_trainer.fitting.devices import product_type, to_device
+
+
+@dataclass
+class Collectives:
+    """Runs all-reduce and all-gather, and counts their traffic. With one worker, each returns what it was given."""
+
+    device: torch.device
+    rank: int
+    size: int
+    bytes_sent: int = 0
+
+    def split_evenly(self, examples: Array, batch_size: int) -> list[Array]:
+        """Returns as many batches as on every other worker. Together, a step's batches are about this large."""
+        return np.array_split(examples, max(1, round(self.total(len(examples)) / batch_size)))
+
+    def sum(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Over all workers, in place."""
+        if self.size > 1:
+            self.bytes_sent += tensor.nbytes
+            distributed.all_reduce(tensor)
+        return tensor
+
+    def sum_array(self, array: Array) -> Array:
+        return self.sum(to_device(np.array(array), self.device)).cpu().numpy()
+
+    def total(self, value: float) -> float:
+        return float(self._each(value).sum())
+
+    def mean(self, total: float, count: float) -> float:
+        """Of numbers that are spread over the workers."""
+        total, count = self.sum_array(np.array([total, count], np.float64))
+        return float(total / max(count, 1))
+
+    def largest(self, value: float) -> float:
+        return float(self._each(value).max())
+
+    def sum_rows(self, rows: torch.Tensor, values: torch.Tensor, common: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Adds up sparse tables, given as distinct rows and their values, of which only those rows travel.
+
+        The first `common` rows are the same on every worker.
+        """
+        if self.size == 1:
+            return rows, values
+        leading = self.sum(values[:common].to(product_type(self.device))).float()
+        all_rows, all_values = self.concatenate(rows[common:], values[common:].to(product_type(self.device)))
+        distinct, places = all_rows.unique(return_inverse=True)
+        sums = values.new_zeros(common + len(distinct), values.shape[1])
+        sums[:common] = leading
+        return torch.cat([rows[:common], distinct]), sums.index_add_(0, places + common, all_values.float())
+
+    def concatenate(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        """Each tensor, with every worker's rows in the order of their ranks. One worker's tensors are equally long."""
+        if self.size == 1:
+            return list(tensors)
+        lengths = self._each(len(tensors[0])).astype(int).tolist()
+        # As one table of bytes, since each exchange costs far more than its size does.
+        columns = [tensor.reshape(len(tensor), math.prod(tensor.shape[1:])).view(torch.uint8) for tensor in tensors]
+        padded = torch.nn.functional.pad(torch.cat(columns, 1), (0, 0, 0, max(lengths) - len(tensors[0])))
+        parts = [torch.empty_like(padded) for _ in lengths]
+        self.bytes_sent += padded.nbytes
+        distributed.all_gather(parts, padded)
+        joined = torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)])
+        return [
+            own.flatten().clone().view(tensor.dtype).view(len(joined), *tensor.shape[1:])
+            for own, tensor in zip(joined.split([column.shape[1] for column in columns], 1), tensors, strict=True)
+        ]
+
+    def _each(self, value: float) -> Array:
+        return self.sum_array(np.where(np.arange(self.size) == self.rank, float(value), 0))

@@ -1,0 +1,66 @@
+"""Searches a method's settings: what is varied, what a trial measures, and which trial wins."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+from backlist.bundle.metrics import RELEVANCE_ONLY
+from backlist.errors import InputError
+from backlist_trainer.cluster.connection import ray_session
+from backlist_trainer.fitting.devices import choose_device
+from backlist_trainer.fitting.loop import fit
+from backlist_trainer.fitting.progress import OnEpoch, Progress
+from backlist_trainer.fitting.settings import Budget, Settings
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.training.compute import Compute
+from backlist_trainer.training.run import Run
+
+Objective = Literal["tail", "accuracy"]
+
+_POOLS = [30, 60, 100]
+
+
+def search(
+    run: Run, given: Mapping[str, Any], objective: Objective, trials: int, compute: Compute, progress: Progress
+) -> list[dict[str, Any]]:
+    """Returns the trials that ran to the end, best first. The first to run has the defaults."""
+    choices = search_space(run.settings, given, objective)
+    with ray_session(compute.ray_address, compute.cpus):
+        from backlist_trainer.cluster.tuning import run_trials  # Ray must load inside the session.
+
+        progress("Tuning", 0, "")
+        finished = run_trials(partial(_trial, run), choices, trials, run.settings.seed, compute, progress)
+    return ranked(finished, objective, run.settings.budgets["balanced"])
+
+
+def search_space(settings: Settings, given: Mapping[str, Any], objective: Objective) -> dict[str, list[Any]]:
+    """Returns the values to try for each setting that the user has not given, with its default first."""
+    choices = {**settings.SEARCH.get(settings.variant, {}), **({"pool": _POOLS} if objective == "tail" else {})}
+    if choices.keys() <= given.keys():
+        raise InputError("every setting that tune would vary is already set")
+    return {
+        name: list(dict.fromkeys([getattr(settings, name), *values]))
+        for name, values in choices.items()
+        if name not in given
+    }
+
+
+def ranked(trials: list[dict[str, Any]], objective: Objective, budget: Budget) -> list[dict[str, Any]]:
+    """For `tail`, the budget counts from the most accurate trial, so that a weak model cannot win by being obscure."""
+    best = max(trial["hit_rate"] for trial in trials)
+    floor = best - budget.allowed_loss(best)
+    if objective == "accuracy":
+        return sorted(trials, key=lambda trial: -trial["hit_rate"])
+    return sorted(trials, key=lambda trial: (max(floor - trial["balanced_hit_rate"], 0), -trial["balanced_tail_share"]))
+
+
+def _trial(run: Run, config: dict[str, Any], on_epoch: OnEpoch) -> dict[str, float]:
+    run = replace(run, settings=run.settings.model_copy(update={**config, "catch_up": False}))
+    fitted = fit(run.method, run.task, run.settings, Worker(choose_device("auto"), on_epoch=on_epoch))
+    results = run.finish(fitted).bundle.manifest.measured.results
+    return {
+        "hit_rate": results[RELEVANCE_ONLY].hit_rate,
+        "balanced_hit_rate": results["balanced"].hit_rate,
+        "balanced_tail_share": results["balanced"].tail_share,
+    }
