@@ -29,6 +29,7 @@ ReportOption = Annotated[Path | None, Option(help="Write a self-contained HTML r
 
 
 def open_store(location: str) -> "Store":
+    """Opens the store in a folder or at an s3:// URL."""
     from backlist.store import Store  # Only now, so that `--help` stays quick.
 
     return Store(location)
@@ -59,6 +60,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 @dataclass(frozen=True)
 class ReaderFlags:
+    """Holds the options that say how to read an event log."""
+
     columns: Annotated[
         str | None,
         Option(help="Roles, as in item=SKU,user=Kunde; without a header, each column's, as in user,item,-,time."),
@@ -78,6 +81,8 @@ Reading = ReaderFlags  # The name that commands/lists.py imports.
 
 @dataclass(frozen=True)
 class SideFiles:
+    """Holds the options for the item file and the user file."""
+
     items: Annotated[str | None, Option(help="The live catalogue, with names and attributes.")] = None
     users: Annotated[str | None, Option(help="User attributes, for a method that uses them.")] = None
     item_columns: Annotated[str | None, Option(help="As --columns, for the item file.")] = None
@@ -86,10 +91,13 @@ class SideFiles:
 
 @dataclass(frozen=True)
 class Configuration:
+    """Holds the options that give a method's settings."""
+
     config: Annotated[Path | None, Option(help="Settings in YAML, JSON or TOML.")] = None
     assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting.")] = None
 
     def settings(self) -> dict[str, Any]:
+        """Returns the settings of `--config`, overridden by those of `--set`."""
         import tomllib
 
         import yaml
@@ -108,6 +116,8 @@ class Configuration:
 
 @dataclass(frozen=True)
 class Machines:
+    """Holds the options that say where training runs."""
+
     workers: Annotated[int, Option(min=1, help="More than 1 trains on Ray.")] = 1
     threads: Annotated[int | None, Option(min=1, help="For each worker. By default they share all cores.")] = None
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto"
@@ -118,6 +128,8 @@ class Machines:
 
 @dataclass(frozen=True)
 class Dial:
+    """Holds the options that override a model's defaults for its lists."""
+
     count: Annotated[int | None, Option(min=1, help="The length of a list. By default 20.")] = None
     x: Annotated[float | None, Option("--x", help="From 1 (relevance alone) to -1 (novelty alone).")] = None
     scoring: Annotated[Literal["novelty", "personalized", "long_tail"] | None, Option(case_sensitive=False)] = None
@@ -125,10 +137,12 @@ class Dial:
     exclude_seen: Annotated[Literal["none", "last", "all"] | None, Option(case_sensitive=False)] = None
 
     def given(self) -> dict[str, Any]:
+        """Returns the options that the user has set."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
 def pairs(option: str, texts: list[str] | None) -> list[tuple[str, str]]:
+    """Splits each KEY=VALUE of a repeated option."""
     split = [text.partition("=") for text in texts or []]
     for name, equals, _ in split:
         if not equals:

@@ -36,7 +36,7 @@ OnRead = Callable[[dict[str, ReadReport]], None]
 
 
 def inspect(events: Data, *, items: Data = None, users: Data = None, **reading: Any) -> dict[str, Any]:
-    """How the data is understood."""
+    """Returns how the data is read, its counts and which methods suit it, as `backlist inspect --json` does."""
     return describe(*read_dataset(events, items, users, read_options(reading)))
 
 
@@ -86,6 +86,7 @@ def plan_run(
     on_read: OnRead | None,
     reading: dict[str, Any],
 ) -> "Run":
+    """Reads the data, chooses the method and its settings, and returns the run with its validation split."""
     from backlist_trainer.training.run import Run
 
     if method:
@@ -112,7 +113,7 @@ def evaluate(
     report: str | Path | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Every metric of a stored model on later events, as `backlist evaluate --json` prints them."""
+    """Returns every metric of a stored model on later events, as `backlist evaluate --json` prints them."""
     from backlist_trainer.evaluation import holdout
 
     check_writable(report)
@@ -196,7 +197,7 @@ def export(
 
 
 def _take_compute(options: dict[str, Any]) -> tuple["Compute", dict[str, Any]]:
-    """Also returns the other options."""
+    """Returns the machines' options as a `Compute`, and the other options."""
     from backlist_trainer.training.compute import Compute
 
     own = options.keys() & Compute.__annotations__
@@ -206,7 +207,7 @@ def _take_compute(options: dict[str, Any]) -> tuple["Compute", dict[str, Any]]:
 def _read(
     events: Data, items: Data, users: Data, reading: dict[str, Any], on_read: OnRead | None
 ) -> tuple[Dataset, bool]:
-    """Also says whether the log names its sessions."""
+    """Returns the data set, and whether its log names its sessions."""
     dataset, reports = read_dataset(events, items, users, read_options(reading))
     if on_read:
         on_read(reports)
@@ -214,6 +215,7 @@ def _read(
 
 
 def read_options(given: dict[str, Any]) -> ReadOptions:
+    """Returns the reader's options from keyword arguments, or raises an `InputError` that names the wrong one."""
     values = {name: value for name, value in given.items() if value is not None}
     if isinstance(values.get("where"), str):
         values["where"] = [values["where"]]
@@ -226,5 +228,6 @@ def read_options(given: dict[str, Any]) -> ReadOptions:
 
 
 def check_writable(path: str | Path | None) -> None:
+    """Raises an `InputError` unless the path, if there is one, can be a file in a folder that exists."""
     if path and (Path(path).is_dir() or not Path(path).parent.is_dir()):
         raise InputError(f"cannot write {path}: it must be a file in a folder that exists")

@@ -16,12 +16,12 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def cores() -> int:
-    """Those that this process may use."""
+    """Returns the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def gpu_number(device: str, gpus: int, advice: str = "") -> int | None:
-    """For `cpu`, `cuda` or `cuda:N`, where there are that many `gpus`."""
+    """Returns the N of `cuda:N`, 0 for `cuda` or None for `cpu`. It raises unless N is one of the `gpus`."""
     if device == "cpu":
         return None
     if not (found := re.fullmatch(r"cuda(?::([0-9]+))?", device)):
@@ -32,7 +32,7 @@ def gpu_number(device: str, gpus: int, advice: str = "") -> int | None:
 
 
 def stop_other_threads_preempting() -> None:
-    """On a shared core, gRPC's threads would cut in on the event loop at each step of each call."""
+    """Gives the other threads batch scheduling, or on a shared core gRPC's would keep preempting the event loop."""
     if sys.platform == "linux":
         for thread in {int(task.name) for task in Path("/proc/self/task").iterdir()} - {threading.get_native_id()}:
             with suppress(OSError):  # It has ended, or a sandbox forbids this.
@@ -60,5 +60,6 @@ def configure_process_for_training() -> None:
 
 
 def release_freed_memory() -> None:
+    """Hands the memory that glibc holds free back to the system."""
     if library := _glibc():
         library.malloc_trim(0)

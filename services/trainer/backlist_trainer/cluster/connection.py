@@ -37,9 +37,9 @@ def without_usage_reports() -> Iterator[None]:
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """For the processes of a cluster that we start.
+    """Returns the environment for the processes of a cluster that we start, and prepares their `home`.
 
-    Unless its home has this file, a head asks the clouds' metadata addresses which cloud it is on.
+    Unless its home has the bootstrap file, a head asks the clouds' metadata addresses which cloud it is on.
     """
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     in_real_home = {
@@ -60,7 +60,7 @@ def private_environment(home: Path) -> dict[str, str]:
 
 @contextmanager
 def ray_session(address: str | None, cpus: int) -> Iterator[None]:
-    """A private cluster gets at least `cpus`. A session that the caller has opened is used as it is."""
+    """Connects to `address`, or starts a private cluster with at least `cpus`. An open session is used as it is."""
     with without_usage_reports():
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
             yield

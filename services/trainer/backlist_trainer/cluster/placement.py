@@ -29,7 +29,7 @@ class Resources(Protocol):
 
 
 def worker_resources(wanted: Resources) -> tuple[int, bool]:
-    """Threads for each worker, and whether each gets a GPU."""
+    """Returns the threads for each worker, and whether each gets a GPU."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     gpus, cpus = sum(node.get("GPU", 0) for node in nodes), [int(node.get("CPU", 0)) for node in nodes]
     if wanted.device not in ("auto", "cpu", "cuda"):
@@ -45,11 +45,12 @@ def worker_resources(wanted: Resources) -> tuple[int, bool]:
 
 
 def on_node(node_id: str) -> Any:
+    """Returns Ray's scheduling strategy for running on this node and no other."""
     return NodeAffinitySchedulingStrategy(node_id, soft=False)
 
 
 def check_shared(location: str) -> None:
-    """A folder on one node is no use to the others, and is gone with that node."""
+    """Raises an `InputError` unless every node can read the store."""
     nodes = [node for node in ray.nodes() if node["Alive"]]
     blobs, probe = Blobs(location), f"{SCRATCH}/probe-{uuid.uuid4().hex}"
     blobs.write(probe, b"probe")

@@ -19,8 +19,11 @@ _listeners: list[socket.socket] = []  # The first worker's, from one remote call
 
 
 class ProcessGroup(TorchConfig):  # type: ignore[misc]
+    """Tells Ray Train to form the process group with this module's backend."""
+
     @property
     def backend_cls(self) -> type["_Backend"]:
+        """The backend that Ray Train starts."""
         return _Backend
 
 

@@ -44,6 +44,7 @@ def fit_on_ray(
     progress: Progress,
     checkpoint: SharedCheckpoint | None,
 ) -> Fitted:
+    """Fits on Ray Train workers, relays their progress and returns the first one's model. It needs a `ray_session`."""
     threads, use_gpu = worker_resources(wanted)
     if checkpoint:
         check_shared(checkpoint.store)

@@ -20,7 +20,7 @@ class Cases:
     """Holds subjects, and what each went on to choose. A target that a model does not know is UNKNOWN, and a miss."""
 
     subjects: Subjects
-    targets: Ragged
+    targets: Ragged  # A row of items for each case.
     groups: Ints  # [cases]. The cases of one session are not independent, and share a number here.
     ratings: Floats | None = None  # [len(targets.values)]
 

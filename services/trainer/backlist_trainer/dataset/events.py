@@ -19,17 +19,20 @@ _MAX_CATEGORIES = 256
 
 @dataclass(frozen=True)
 class EventLog:
-    """Items, users and sessions are numbered from 0, oldest first. A session's events stand together, in order."""
+    """Holds events as columns. A session's events stand together, in order.
+
+    Items, users and sessions are numbered from 0, oldest first.
+    """
 
     item_ids: list[str]
     user_ids: list[str]
-    items: Array
-    users: Array  # NONE for an event without one.
-    sessions: Array  # Likewise.
-    baskets: Mask  # For each session: whether its order means nothing.
-    times: Array | None = None  # Seconds since 1970.
-    ratings: Floats | None = None  # NaN for an event without one.
-    strengths: Floats | None = None  # 1 for a view, more for a purchase or for many plays.
+    items: Array  # [events]
+    users: Array  # [events]; NONE for an event without one.
+    sessions: Array  # [events]; NONE for an event without one.
+    baskets: Mask  # [sessions], whether its order means nothing.
+    times: Array | None = None  # [events], in seconds since 1970.
+    ratings: Floats | None = None  # [events]; NaN for an event without one.
+    strengths: Floats | None = None  # [events]; 1 for a view, more for a purchase or for many plays.
     session_ids: list[str | None] | None = None  # Only if asked for. None for a session that was cut by time.
     has_orders: bool = False  # Whether its sessions come from a column of orders.
 
@@ -43,18 +46,18 @@ class EventLog:
         return self.has_orders or bool(2 * sizes[self.baskets].sum() > sizes[sizes > 1].sum())
 
     def take(self, events: Array) -> "EventLog":
-        """Some of the events. Items, users and sessions keep their numbers."""
+        """Returns some of the events. Items, users and sessions keep their numbers."""
         return replace(self, **{name: column[events] for name, column in self._columns().items()})
 
     def session_rows(self) -> tuple[Ragged, Ints]:
-        """The items of each session that is present, and those sessions' numbers."""
+        """Returns the items of each session that is present, and those sessions' numbers."""
         present = self.sessions != NONE
         sessions = self.sessions[present]
         starts = np.flatnonzero(np.diff(sessions, prepend=NONE))
         return Ragged(self.items[present].astype(np.int64), np.append(starts, len(sessions))), sessions[starts]
 
     def user_rows(self) -> Ragged:
-        """The positions of each user's events, oldest first."""
+        """Returns the positions of each user's events, oldest first."""
         events = np.flatnonzero(self.users != NONE)
         if self.times is not None:
             events = events[np.argsort(self.times[events], kind="stable")]
@@ -66,9 +69,11 @@ class EventLog:
         return Ragged(self.items[events.values].astype(np.int64), events.offsets)
 
     def item_counts(self) -> Ints:
+        """Returns the number of each item's events."""
         return np.bincount(self.items, minlength=len(self.item_ids))
 
     def summary(self) -> DataSummary:
+        """Returns the log's counts, and a hash of its ids and columns."""
         digest = hashlib.sha256("\n".join([*self.item_ids, *self.user_ids]).encode())
         for column in self._columns().values():
             digest.update(np.ascontiguousarray(column).data)
@@ -87,14 +92,14 @@ class EventLog:
 
 @dataclass(frozen=True)
 class Table:
-    """An item file or a user file."""
+    """Holds an item file or a user file."""
 
     ids: list[str]
     names: list[str | None] | None = None
-    attributes: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # Name, value, rows.
+    attributes: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # By name and value, the rows.
 
     def aligned(self, ids: list[str]) -> "Table":
-        """A row for each of these ids, blank for those that the file lacks."""
+        """Returns a table with a row for each of these ids, blank for those that the file lacks."""
         wanted = dict(zip(ids, range(len(ids)), strict=True))
         new_rows = [wanted.get(own, NONE) for own in self.ids]
         names = None if self.names is None else list(map(dict(zip(self.ids, self.names, strict=True)).get, ids))
@@ -111,6 +116,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Dataset:
+    """Holds everything that a training run is given: the log, and the optional item and user files."""
+
     log: EventLog
     items: Table | None = None  # If given, it is the live catalogue.
     users: Table | None = None
@@ -119,7 +126,7 @@ class Dataset:
 
 
 def category_matrix(attributes: dict[str, dict[str, list[int]]], rows: int) -> Floats:
-    """A column of 0 and 1 for each genre or category. It has none if no attribute is of that kind."""
+    """Returns a multi-hot matrix, [rows, categories]. It has no column if no attribute is a genre or a category."""
     kinds = [name for name, values in attributes.items() if _CATEGORY.search(name) and len(values) <= _MAX_CATEGORIES]
     columns = [members for name in kinds for members in attributes[name].values()]
     matrix = np.zeros((rows, len(columns)), np.float32)

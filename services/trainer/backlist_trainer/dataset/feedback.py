@@ -11,23 +11,24 @@ from backlist_trainer.dataset.events import EventLog
 
 
 def dislike_threshold(log: EventLog) -> float:
-    """A rating under this is a dislike: a negative one, or 0 on a scale of 0 and 1. A single star is none."""
+    """Returns the rating under which an event is a dislike: 0, or 0.5 on a scale of 0 and 1. One star is none."""
     given = set() if log.ratings is None else set(np.unique(log.ratings[~np.isnan(log.ratings)]).tolist())
     return 0.5 if given == {0, 1} else 0.0
 
 
 def rated_below(log: EventLog, threshold: float) -> Mask:
+    """Flags the events that are rated under the threshold."""
     return np.zeros(len(log), bool) if log.ratings is None else log.ratings < threshold
 
 
 def with_dislikers(log: EventLog, dislikes: list[tuple[str, str]]) -> EventLog:
-    """The log, with a number for each user who has done nothing but dislike."""
+    """Returns the log with a number for each user who has done nothing but dislike."""
     new = {user for user, _ in dislikes}.difference(log.user_ids) if dislikes else set()
     return replace(log, user_ids=[*log.user_ids, *sorted(new)]) if new else log
 
 
 def disliked_items(log: EventLog, dislikes: list[tuple[str, str]], threshold: float) -> Ragged:
-    """For each user of the log, the items of `dislikes` and those whose latest rating is under the threshold."""
+    """Returns each user's items of `dislikes`, and those whose latest rating is under the threshold."""
     disliked = Ragged.empty(len(log.user_ids))
     if dislikes:
         users, items = rows_by_id(log.user_ids), rows_by_id(log.item_ids)

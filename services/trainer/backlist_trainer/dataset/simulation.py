@@ -33,11 +33,14 @@ _DAYS = 60
 
 @dataclass(frozen=True)
 class Shop:
+    """Holds the paths of a simulated shop's files."""
+
     events: Path
     items: Path
 
 
 def simulate_shop(folder: Path, sessions: int = 12_000, seed: int = 0) -> Shop:
+    """Writes an event log and an item file, in which visitors keep to their topics and go on to sequels."""
     random = np.random.default_rng(seed)
     topics = [(shelf, topic) for shelf, own in _SHELVES.items() for topic in own]
     titles = [title + edition for edition, title in product(_EDITIONS, _TITLES)]

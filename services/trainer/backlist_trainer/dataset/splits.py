@@ -24,7 +24,7 @@ def hold_out(log: EventLog, audience: Audience, share: float, seed: int) -> Mask
 
 
 def _most_of_one_visitor(sizes: Ints, total: float) -> int:
-    """How much of a validation set of this total one visitor may be. An ordinary one is never cut."""
+    """Returns how much of a validation set of this total one visitor may be. An ordinary one is never cut."""
     share = max(_VISITOR_SHARE, 2 / max(int(np.count_nonzero(sizes)), 1))
     return int(max(ordinary_size(sizes), share * total))
 
@@ -37,7 +37,7 @@ def describe_split(log: EventLog, audience: Audience) -> str:
 
 
 def _latest_sessions(log: EventLog, share: float) -> Mask:
-    """Whole sessions, from the latest back. Those that would give one visitor too much say are passed over."""
+    """Flags whole sessions, from the latest back, but for those that would give one visitor too much say."""
     sessions, numbers = log.session_rows()
     examples = sessions.lengths - 1
     wanted = min(share * examples.sum(), MAX_HELD_OUT_EVENTS)

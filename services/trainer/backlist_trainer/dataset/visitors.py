@@ -15,17 +15,17 @@ _GUEST_IDS = {"0", "-1", "guest", "anonymous", "unknown"}
 
 
 def visitors_of(log: EventLog) -> Array:
-    """A number for each event's visitor: its user, or without one its session."""
+    """Returns a number for each event's visitor: its user, or without one its session."""
     return np.where(log.users != NONE, log.users, len(log.user_ids) + log.sessions)
 
 
 def ordinary_size(sizes: Ints) -> int:
-    """The 95th percentile of the sizes above 0, rounded down so that the largest never sets it."""
+    """Returns the 95th percentile of the sizes above 0, rounded down so that the largest never sets it."""
     return int(np.quantile(sizes[sizes > 0], 0.95, method="lower")) if sizes.any() else 0
 
 
 def later_by_visitor(log: EventLog) -> Array:
-    """For each event, how often its visitor comes back to the same item later."""
+    """Counts for each event how often its visitor comes back to the same item later."""
     visitors = visitors_of(log)
     events = Ragged.grouped(visitors, np.arange(len(log)), int(visitors.max()) + 1)
     repeats = np.empty(len(log), np.int32)
@@ -34,7 +34,7 @@ def later_by_visitor(log: EventLog) -> Array:
 
 
 def without_outliers(log: EventLog) -> tuple[EventLog, EventLog]:
-    """The log with each outlying user or session cut to its latest events, and the events that were cut."""
+    """Returns the log with each outlying user or session cut to its latest events, and the events that were cut."""
     guests = [user for user in _outliers(log.users)[0].tolist() if log.user_ids[user].lower() in _GUEST_IDS]
     if guests and len(log.baskets):
         log = replace(log, users=np.where(np.isin(log.users, guests), NONE, log.users))
@@ -43,7 +43,7 @@ def without_outliers(log: EventLog) -> tuple[EventLog, EventLog]:
 
 
 def _outliers(owners: Array) -> tuple[Ints, int]:
-    """The users or sessions that have far too many events, and how many an ordinary heavy one has."""
+    """Returns the users or sessions that have far too many events, and how many an ordinary heavy one has."""
     sizes = np.bincount(owners[owners != NONE])
     ordinary = ordinary_size(sizes)
     limit = max(_OUTLIER_FACTOR * ordinary, _OUTLIER_EVENTS, _OUTLIER_SHARE * len(owners))

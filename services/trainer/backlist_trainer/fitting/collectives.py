@@ -25,24 +25,27 @@ class Collectives:
         return np.array_split(examples, max(1, round(self.total(len(examples)) / batch_size)))
 
     def sum(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Over all workers, in place."""
+        """Sums a tensor over all workers, in place (all-reduce), and returns it."""
         if self.size > 1:
             self.bytes_sent += tensor.nbytes
             distributed.all_reduce(tensor)
         return tensor
 
     def sum_array(self, array: Array) -> Array:
+        """Returns the sum of all workers' arrays."""
         return self.sum(to_device(np.array(array), self.device)).cpu().numpy()
 
     def total(self, value: float) -> float:
+        """Returns the sum of all workers' values."""
         return float(self._each(value).sum())
 
     def mean(self, total: float, count: float) -> float:
-        """Of numbers that are spread over the workers."""
+        """Returns the mean of numbers that are spread over the workers, from each one's total and count."""
         total, count = self.sum_array(np.array([total, count], np.float64))
         return float(total / max(count, 1))
 
     def largest(self, value: float) -> float:
+        """Returns the largest of all workers' values."""
         return float(self._each(value).max())
 
     def sum_rows(self, rows: torch.Tensor, values: torch.Tensor, common: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -60,7 +63,7 @@ class Collectives:
         return torch.cat([rows[:common], distinct]), sums.index_add_(0, places + common, all_values.float())
 
     def concatenate(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        """Each tensor, with every worker's rows in the order of their ranks. One worker's tensors are equally long."""
+        """Returns each tensor with all workers' rows, by rank (all-gather). A worker's tensors are equally long."""
         if self.size == 1:
             return list(tensors)
         lengths = self._each(len(tensors[0])).astype(int).tolist()

@@ -23,6 +23,8 @@ _CHECKPOINT_FORMAT = 2
 
 @dataclass(frozen=True)
 class Fitted:
+    """Holds the outcome of a fit: the model before and after the catch-up, and what validation saw and chose."""
+
     validated: ModelArtifacts  # Has not seen the held-out events.
     final: ModelArtifacts
     curve: list[Epoch]  # Of the fit that gave `validated`.
@@ -30,17 +32,22 @@ class Fitted:
 
 
 class Checkpoint(Protocol):
-    def load(self, stage: str) -> State | None: ...
+    """Keeps the latest epoch of each stage, so that a fit can resume."""
 
-    def save(self, stage: str, state: State) -> None: ...
+    def load(self, stage: str) -> State | None:
+        """Returns what was last saved for this stage, or None."""
+
+    def save(self, stage: str, state: State) -> None:
+        """Replaces what was saved for this stage."""
 
 
 def fit(
     method: Method[Any], task: Task, settings: Settings, worker: Worker, checkpoint: Checkpoint | None = None
 ) -> Fitted:
-    """Fits once to learn how long to fit, and then afresh on all the events.
+    """Fits with early stopping, and then catches up: it fits afresh on all events, for the best number of epochs.
 
     The newest events matter most, and a model that only continues on them ends up clearly less accurate.
+    It leaves the process's allocator, environment, threads and random state as it found them.
     """
     validated, curve, tuned = _fit_stage(method, task, settings, worker, checkpoint)
     if not settings.catch_up:
@@ -60,7 +67,10 @@ def _fit_stage(
 
 
 def run_epochs(learner: Learner, worker: Worker, checkpoint: Checkpoint | None = None) -> list[Epoch]:
-    """Runs the epochs in `learner.tuned` if it has any. Else finds the best number, and goes back to that epoch."""
+    """Trains for `learner.tuned.epochs`, or if that is unset stops early and restores the best epoch.
+
+    It returns the learning curve.
+    """
     searching = learner.tuned.epochs is None
     stage, epochs = STAGES[0 if searching else 1], learner.tuned.epochs or learner.epochs
     curve: list[Epoch] = []

@@ -27,7 +27,7 @@ State = dict[str, Any]
 
 @dataclass(frozen=True)
 class Task:
-    """The events to fit. On several workers each has a shard, in which everything keeps its number."""
+    """Holds the events to fit. On several workers each has a shard, in which everything keeps its number."""
 
     log: EventLog
     held_out: Mask  # [events]
@@ -36,6 +36,7 @@ class Task:
     tuned: Tuned = field(default_factory=Tuned)  # For the catch-up, in which nothing is held out.
 
     def shard(self, audience: Audience, rank: int, size: int) -> "Task":
+        """Returns the events of every `size`-th session or user, for the worker of this rank."""
         owners = self.log.sessions if audience == "sessions" else self.log.users
         events = np.flatnonzero(owners % size == rank)
         return replace(self, log=self.log.take(events), held_out=self.held_out[events])
@@ -43,7 +44,7 @@ class Task:
 
 @dataclass(frozen=True)
 class ExportableNetwork:
-    """A module to export. Each input's axes may have any length, but for the last of two or more."""
+    """Holds a module to export to ONNX, with example inputs. Every axis is dynamic but the last of two or more."""
 
     module: "torch.nn.Module"
     inputs: dict[str, "torch.Tensor"]
@@ -62,7 +63,7 @@ class ModelArtifacts:
 
 
 class Learner(Protocol):
-    """One worker's part in fitting a model. Every worker makes the same calls in the same order."""
+    """Does one worker's part in fitting a model. Every worker makes the same calls in the same order."""
 
     tuned: Tuned  # What validation has chosen so far. It starts as a copy of the task's.
     epochs: int  # The most that it may run.
@@ -70,25 +71,29 @@ class Learner(Protocol):
 
     @abstractmethod
     def train_epoch(self, epoch: int, report: Callable[[float], None]) -> float:
-        """Returns the loss. `report` takes the share of the epoch that is done."""
+        """Trains for one epoch and returns its loss. `report` takes the share of the epoch that is done."""
 
     @abstractmethod
     def validate(self) -> float:
-        """Higher is better."""
+        """Returns the score on the held-out events, for early stopping. Higher is better."""
 
     @abstractmethod
     def state(self) -> State:
-        """Everything that the next epoch depends on. The caller copies it."""
+        """Returns everything that the next epoch depends on. The caller copies it."""
 
     @abstractmethod
-    def restore(self, state: State) -> None: ...
+    def restore(self, state: State) -> None:
+        """Goes back to what `state` returned."""
 
     @abstractmethod
-    def artifacts(self) -> ModelArtifacts: ...
+    def artifacts(self) -> ModelArtifacts:
+        """Returns the model as it now stands."""
 
 
 @dataclass(frozen=True)
 class Method(Generic[OwnSettings]):
+    """Declares what a method needs and answers, its settings, and how to make its learner."""
+
     name: str  # What `--method` takes.
     audience: Audience  # Whether it needs and answers sessions or users.
     settings: type[OwnSettings]

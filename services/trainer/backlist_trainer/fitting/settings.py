@@ -12,12 +12,13 @@ from backlist.limits import MAX_POOL
 
 
 class Budget(Record):
-    """A mode may lose the smaller of these two."""
+    """Holds the accuracy that a mode may give up, which is the smaller of these two."""
 
     points: float = Field(ge=0, le=100)  # Of hit rate.
     percent: float = Field(ge=0, le=100)  # Of the hits.
 
     def allowed_loss(self, hit_rate: float) -> float:
+        """Returns how much of this hit rate may be lost, as a share of all targets."""
         return min(self.points, self.percent * hit_rate) / 100
 
 
@@ -29,6 +30,8 @@ DEFAULT_BUDGETS: dict[Mode, Budget] = {
 
 
 class Settings(Record):
+    """Holds the settings that every method has. docs/methods.md explains them."""
+
     # What `variant=published` changes, unless the user sets it too.
     PUBLISHED: ClassVar[dict[str, Any]] = {}
     # For each variant, the values that `backlist tune` tries.
@@ -51,7 +54,7 @@ class Settings(Record):
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
-        """From what the user set, nested or with dotted keys."""
+        """Returns the settings from what the user set, nested or with dotted keys, or raises an `InputError`."""
         values: dict[str, Any] = {"budgets": {mode: budget.model_dump() for mode, budget in DEFAULT_BUDGETS.items()}}
         if given.get("variant") == "published":
             values |= cls.PUBLISHED
@@ -64,6 +67,7 @@ class Settings(Record):
 
 
 def explain(error: ValidationError, noun: str, known: list[str]) -> str:
+    """Returns pydantic's first complaint as a sentence about a setting or an option."""
     problem = error.errors()[0]
     name = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":

@@ -14,7 +14,7 @@ from backlist_trainer.readers.tables import read_table
 def read_dataset(
     events: Data, items: Data = None, users: Data = None, options: ReadOptions | None = None
 ) -> tuple[Dataset, dict[str, ReadReport]]:
-    """The data, and how the `events`, `items` and `users` were each understood."""
+    """Returns the data set, and a report on each of the `events`, `items` and `users` that was given."""
     options = options or ReadOptions()
     dataset, report = read_log(events, options)
     log = dataset.log

@@ -21,7 +21,7 @@ from backlist_trainer.readers.times import pull_back_stray_times
 
 
 def read_log(data: Data, options: ReadOptions) -> tuple[Dataset, ReadReport]:
-    """The log with the item names and the dislikes that it holds, and how it was understood."""
+    """Returns the log with the item names and the dislikes that it holds, and a report on how it was read."""
     report = ReadReport()
     with workspace() as space:
         roles = load_rows(data, space, options, report).roles
@@ -80,7 +80,7 @@ def read_log(data: Data, options: ReadOptions) -> tuple[Dataset, ReadReport]:
 
 
 def _dislikes(space: Workspace, kept: str, stored: list[str], report: ReadReport) -> list[tuple[str, str]]:
-    """The pairs of user and item whose dislike no later cart, like or purchase has taken back."""
+    """Returns the pairs of user and item whose dislike no later cart, like or purchase has taken back."""
     count = space.one(f"SELECT count(*) {kept} AND strength = {DISLIKE_STRENGTH}")
     report.drop(NO_INTEREST_REASON, count)
     if not count or "user" not in stored:

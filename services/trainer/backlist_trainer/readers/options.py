@@ -8,6 +8,8 @@ from backlist.core.records import Record
 
 
 class ReadOptions(Record):
+    """Holds what the user says about their files, in place of what the reader would detect."""
+
     columns: str | None = None
     item_columns: str | None = None
     user_columns: str | None = None
@@ -22,7 +24,7 @@ class ReadOptions(Record):
 
 @dataclass
 class ReadReport:
-    """How a set of files was understood."""
+    """Holds how a set of files was understood, and which rows were left out."""
 
     files: list[str] = field(default_factory=list)
     columns: dict[str, str | None] = field(default_factory=dict)  # Each column's role.
@@ -32,14 +34,16 @@ class ReadReport:
 
     @property
     def has_sessions(self) -> bool:
-        """Whether the log names them itself."""
+        """Whether the log has a column of sessions or baskets."""
         return not {"session", "basket"}.isdisjoint(self.columns.values())
 
     def drop(self, reason: str, rows: int) -> None:
+        """Counts rows that were left out for this reason."""
         if rows:
             self.dropped[reason] = self.dropped.get(reason, 0) + rows
 
     def note(self, text: str) -> None:
+        """Adds a remark for the user, unless it is already there."""
         if text not in self.notes:
             self.notes.append(text)
 

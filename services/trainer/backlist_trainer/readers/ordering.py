@@ -14,7 +14,7 @@ Columns = dict[str, Array]
 
 
 def numbered(values: Array) -> tuple[Array, Array]:
-    """Numbers the values as they first appear, leaving NONE as it is. Also gives each number's value."""
+    """Numbers the values as they first appear, leaving NONE as it is. It also returns each number's value."""
     encoded = pa.array(values, mask=values == NONE).dictionary_encode()
     return encoded.indices.fill_null(NONE).to_numpy(), encoded.dictionary.to_numpy()
 
@@ -22,7 +22,7 @@ def numbered(values: Array) -> tuple[Array, Array]:
 def arrange(
     columns: Columns, ids: dict[str, list[str]], all_baskets: bool, idle_minutes: float, report: ReadReport
 ) -> EventLog:
-    """Consumes `columns`, to keep one copy of them in memory."""
+    """Returns the events as an ordered log with sessions. It consumes `columns`, to keep one copy in memory."""
     item_ids, user_ids, session_ids = ids["item"], ids["user"], ids.get("session")
     if "time" in columns:
         _reorder(columns, np.argsort(columns["time"], kind="stable"))

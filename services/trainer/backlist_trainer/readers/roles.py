@@ -45,7 +45,7 @@ _EVENT_NAMES = {
 
 @dataclass(frozen=True)
 class FileKind:
-    """What to look for in a kind of file."""
+    """Says which roles the columns of a kind of file can have, and by which names they are recognised."""
 
     key: str  # The role that it must have.
     names: dict[str, list[str]]
@@ -53,6 +53,7 @@ class FileKind:
     example: str
 
     def knows(self, column: str, role: str) -> bool:
+        """Returns whether this is a usual name for a column of the role."""
         return any(plain(column) in tier.split() for tier in self.names.get(role, []))
 
 
@@ -62,17 +63,18 @@ USERS = FileKind("user", {"user": [*_USER, "id"]}, "--user-columns", "user,age,g
 
 
 def plain(name: str) -> str:
-    """A name without its case, its punctuation and RecBole's type."""
+    """Returns a name without its case, its punctuation and RecBole's type."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().lower())
 
 
 def tidy(names: Sequence[str]) -> list[str]:
+    """Returns column names with single spaces, and with a numbered name for each blank one."""
     return [" ".join(name.split()) or f"column_{number}" for number, name in enumerate(names, 1)]
 
 
 @dataclass(frozen=True)
 class ColumnChoice:
-    """The value of `--columns`: `item=SKU,user=3`, or a name for each column of a file without a header."""
+    """Holds the value of `--columns`: `item=SKU,user=3`, or a name for each column of a file without a header."""
 
     kind: FileKind
     by_role: dict[str, str]
@@ -80,6 +82,7 @@ class ColumnChoice:
 
     @classmethod
     def parse(cls, kind: FileKind, text: str | None) -> "ColumnChoice":
+        """Reads the option's text, or raises an `InputError` that lists the roles."""
         parts = [part.strip() for part in text.split(",")] if text else []
         if not any("=" in part for part in parts):
             return cls(kind, {}, ["" if part in ("-", "_") else part for part in parts])
@@ -95,22 +98,24 @@ class ColumnChoice:
 
     @property
     def needs_no_header(self) -> bool:
+        """Whether the user has given the columns by position."""
         return bool(self.in_order) or self.by_role.get(self.kind.key, "").isdigit()
 
     def names_key(self, cells: Sequence[str]) -> bool:
-        """Whether these cells are a header."""
+        """Returns whether these cells name the key column, and so are a header."""
         given = self.by_role.get(self.kind.key, "")
         if given and not given.isdigit():
             return plain(given) in map(plain, cells)
         return any(self.kind.knows(cell, self.kind.key) for cell in cells)
 
     def rename(self, names: list[str], where: str) -> list[str]:
+        """Returns the names that the user gave in order, or else the file's own."""
         if len(self.in_order) > len(names):
             raise InputError(f"{self.kind.option} names {len(self.in_order)} columns, and {where} has {len(names)}")
         return tidy([*self.in_order, *[""] * (len(names) - len(self.in_order))]) if self.in_order else names
 
     def assign(self, names: list[str], where: str, preview: str) -> dict[str, int]:
-        """Each role's column, counted from 0."""
+        """Returns each role's column, counted from 0."""
         roles = {role: self._find(column, names, where) for role, column in self.by_role.items() if column}
         for role, tiers in self.kind.names.items():
             if role in self.by_role or _RIVALS.get(role) in self.by_role:
@@ -130,6 +135,7 @@ class ColumnChoice:
         return roles
 
     def no_key(self, where: str, preview: str) -> InputError:
+        """Returns the error for a file that lacks its key column."""
         key, option = self.kind.key, self.kind.option
         if given := self.by_role.get(key):
             return InputError(f"{where} has no column {quoted(given)}\n{preview}")

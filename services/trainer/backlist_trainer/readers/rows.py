@@ -41,6 +41,7 @@ class EventRows:
     _sources: list[SourceTable] = field(default_factory=list)
 
     def add(self, source: SourceTable, start: int) -> None:
+        """Records that a file's rows begin at `start`. Every file must have the same roles."""
         if self._sources and self.roles != set(source.roles):
             differing = ", ".join(sorted(self.roles ^ set(source.roles)))
             raise InputError(f"only one of {self._sources[0].where} and {source.where} has a column for: {differing}")
@@ -49,11 +50,13 @@ class EventRows:
         self._sources.append(source)
 
     def locate(self, row: int) -> str:
+        """Returns the file and the line of a row, for a message."""
         at = bisect_right(self._starts, row) - 1
         return f"{self._sources[at].where}, row {row - self._starts[at] + self._sources[at].first_line}"
 
 
 def load_rows(data: Data, space: Workspace, options: ReadOptions, report: ReadReport) -> EventRows:
+    """Loads every event file into the workspace's table `events`, and checks its numbers and times."""
     check_format(space, options.time_format)
     rows = EventRows()
     for source in open_sources(data, space, ColumnChoice.parse(EVENTS, options.columns), options, report):
@@ -103,7 +106,7 @@ def _settle_roles(source: SourceTable, space: Workspace, options: ReadOptions) -
 
 
 def _select(source: SourceTable, options: ReadOptions) -> str:
-    """Only the columns that the file has are stored, with the text of those cells that could not be read."""
+    """Returns the query for a file's typed rows. It keeps the text of the cells that could not be read."""
     roles = source.roles
     group = "basket" if "basket" in roles else "session"
     times = [source.cell(role) for role in ("date", "time") if role in roles]
@@ -184,7 +187,7 @@ def _decimal(text: str) -> str:
 
 
 def _whole_number(text: str) -> str:
-    """Counts have no fraction, so three digits after a mark are thousands. Accountants write -5 as (5) or 5-."""
+    """Returns SQL that reads a count. Three digits after a mark are thousands, and (5) and 5- mean -5."""
     signed = f"regexp_replace({text}, '^\\((.*)\\)$|^(.*)-$', '-\\1\\2')"
     grouped = r"'[-+\x{2212}]?[1-9]\d{0,2}([,.''\x{2019} \x{a0}\x{202f}]\d{3})+([.,]\d\d?)?'"
     marks = r"'[,.''\x{2019} \x{a0}\x{202f}](\d{3})'"

@@ -34,6 +34,8 @@ _BLANKS = r"'^[\s\x{a0}\x{200b}\x{feff}\x1a]+|[\s\x{a0}\x{200b}\x{feff}\x1a]+$'"
 
 @dataclass
 class SourceTable:
+    """Holds the SQL by which one file or data frame is read as a table of text."""
+
     where: str
     names: list[str]
     cells: list[str]  # For each column, SQL for its text, or NULL where it is empty.
@@ -45,14 +47,16 @@ class SourceTable:
     roles: dict[str, int] = field(default_factory=dict)
 
     def cell(self, role: str) -> str:
+        """Returns SQL for the text of the role's column, or for NULL if there is none."""
         return self.cells[self.roles[role]] if role in self.roles else "NULL::VARCHAR"
 
     @property
     def is_end_mark(self) -> str:
+        """SQL for whether a row is the mark that closes a text file's copy."""
         return f"c0 IS NOT DISTINCT FROM {literal(END_MARK)}" if self.has_end_mark else "false"
 
     def is_header(self, role: str) -> str:
-        """Files that were joined end to end repeat their header."""
+        """Returns SQL for whether a row repeats the header, as in files that were joined end to end."""
         if not self.has_header or len(self.names) < 2:
             return "false"
         columns = (self.roles[role], int(self.roles[role] == 0))
@@ -61,11 +65,13 @@ class SourceTable:
         )
 
     def check_whole(self, end_marks: int) -> None:
+        """Raises an `InputError` if the closing mark was not read as a row of its own."""
         if self.has_end_mark and not end_marks:
             raise InputError(f'{self.where} has a quote (") that opens a cell and is never closed, or is cut short')
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
+        """Turns DuckDB's errors into an `InputError` that names the user's file and line."""
         with _explaining(self.where, self.first_line - 1 - self.has_header):
             yield
 
@@ -73,6 +79,7 @@ class SourceTable:
 def open_sources(
     data: Data, space: Workspace, choice: ColumnChoice, options: ReadOptions, report: ReadReport
 ) -> Iterator[SourceTable]:
+    """Yields each file or data frame as a table, with its columns' roles assigned."""
     scratch = (space.folder / f"{choice.kind.option}-{number}" for number in count())
     for part in data if isinstance(data, list | tuple) else [data]:
         if isinstance(part, str | Path):
@@ -91,7 +98,7 @@ def open_sources(
 
 
 def _files(location: str, scratch: Iterator[Path]) -> Iterator[tuple[Path, str]]:
-    """Each file's local path, and the name by which the user knows it."""
+    """Yields each file's local path, and the name by which the user knows it."""
     if location.startswith("s3://"):
         yield from _download(location, scratch)
     elif (path := Path(location).expanduser()).is_dir():

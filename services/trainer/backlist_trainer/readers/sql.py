@@ -16,20 +16,24 @@ _MEMORY_LIMIT = "1GB"
 
 @dataclass
 class Workspace:
+    """Holds a private DuckDB connection and its temporary folder."""
+
     connection: duckdb.DuckDBPyConnection
     folder: Path
 
     def run(self, query: str) -> list[tuple[Any, ...]]:
+        """Runs a query and returns its rows."""
         return self.connection.execute(query).fetchall()
 
     def one(self, query: str) -> Any:
-        """The first value of the first row, or None."""
+        """Returns the first value of a query's first row, or None."""
         rows = self.run(query)
         return rows[0][0] if rows else None
 
 
 @contextmanager
 def workspace() -> Iterator[Workspace]:
+    """Opens a workspace that downloads no extension and leaves no file behind."""
     with temporary_folder() as folder:
         settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
@@ -43,19 +47,22 @@ def workspace() -> Iterator[Workspace]:
 
 
 def literal(text: str) -> str:
+    """Quotes text as an SQL string."""
     return "'" + text.replace("'", "''") + "'"
 
 
 def literals(texts: Iterable[str]) -> str:
+    """Quotes texts as an SQL list of strings."""
     return "[" + ", ".join(map(literal, texts)) + "]"
 
 
 def identifier(name: str) -> str:
+    """Quotes a name as an SQL identifier."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def is_missing(text: str) -> str:
-    """Whether a cell says that it has no value. Item ids are exempt: `NA` can be a product."""
+    """Returns SQL for whether a cell says that it has no value. It is not for item ids: `NA` can be a product."""
     words = [
         "na",
         "n/a",

@@ -28,6 +28,7 @@ Attribute = dict[str, list[int]]
 
 
 def read_table(data: Data, kind: FileKind, columns: str | None, options: ReadOptions) -> tuple[Table, ReadReport]:
+    """Returns an item file or a user file as a table, and a report on how it was read."""
     report = ReadReport()
     rows: dict[str, int] = {}
     names: dict[int, str] = {}
@@ -66,7 +67,7 @@ def _load(source: SourceTable, key: str, space: Workspace, report: ReadReport) -
 
 
 def _values(space: Workspace, cell: str, column: str) -> list[tuple[str, list[str]]]:
-    """Each value of a column, with the ids that have it. A cell may hold several."""
+    """Returns each value of a column, with the ids that have it. A cell may hold several."""
     separators = " " if column.endswith("_seq") else ",;|" if plain(column) in _LIST_NAMES else LIST_SEPARATOR
     split = f"unnest(string_split_regex({cell}, {literal(f'[{separators}]')}))"
     return space.run(
@@ -100,7 +101,7 @@ def _usable(attributes: dict[str, Attribute], report: ReadReport) -> dict[str, A
 
 
 def _plain_numbers(values: list[str]) -> dict[str, str]:
-    """If all are numbers of one spelling: each with a decimal point, and no marks between its thousands."""
+    """Returns each value with a decimal point and no thousands marks, if all are numbers of one spelling."""
     for mark, pattern in _SPELLINGS.items():
         matches = list(takewhile(bool, (pattern.fullmatch(unicodedata.normalize("NFKC", value)) for value in values)))
         if len(matches) == len(values):

@@ -46,6 +46,8 @@ _SEPARATORS = {",": ",", ";": ";", "\t": "\t", "|": "|", "::": "\x1f"}
 
 @dataclass(frozen=True)
 class TextFile:
+    """Holds a delimited file's layout, and the query that reads its clean copy."""
+
     names: list[str]
     has_header: bool
     query: str  # Its columns are c0, c1, ...
@@ -55,11 +57,13 @@ class TextFile:
 
 
 def open_text(path: Path, where: str, copy: Path, choice: ColumnChoice, options: ReadOptions) -> TextFile:
+    """Detects a file's encoding, separator and header, and writes a UTF-8 copy for DuckDB."""
     with _decoded(path, where, options) as stream:
         return _copy(stream, where, copy, choice, options)
 
 
 def transcode(path: Path, where: str, copy: Path, options: ReadOptions) -> None:
+    """Writes an unpacked UTF-8 copy of a file."""
     with _decoded(path, where, options) as stream, copy.open("w", encoding="utf-8") as target:
         shutil.copyfileobj(stream, target)
 
@@ -86,11 +90,12 @@ def _open_binary(path: Path) -> IO[bytes]:
 
 
 def preview_of(lines: list[str]) -> str:
+    """Returns the first lines of a file, for a message."""
     return "It begins:\n" + "\n".join("  " + line.rstrip("\n")[:160] for line in lines[:5])
 
 
 def _encoding(path: Path) -> str:
-    """The first accent may come late, so the sample is the start of the file and the lines that are not ASCII."""
+    """Detects the encoding from the file's start and its lines that are not ASCII, which may come late."""
     with _open_binary(path) as stream:
         sample = stream.readline(_BLOCK)
         while len(sample) < 20_000 and (block := stream.read(_BLOCK) + stream.readline(_BLOCK)):
@@ -143,7 +148,7 @@ def _copy(stream: TextIO, where: str, copy: Path, choice: ColumnChoice, options:
 
 
 def _header(head: list[str], candidates: list[int], choice: ColumnChoice, options: ReadOptions) -> int | None:
-    """Of the lines that name the key column, the first that has as many cells as any."""
+    """Returns the first of the widest lines that name the key column, or None."""
     widths = {}
     for at in candidates:
         pieces = re.split(r"[,;|\t]|::", head[at].replace(options.delimiter or ",", ","))
@@ -168,7 +173,7 @@ def _separator(lines: list[str], options: ReadOptions) -> str:
 
 
 def _cells(lines: list[str], separator: str) -> list[str]:
-    """The first row."""
+    """Returns the cells of the first row."""
     rows = (line.strip(" \n" if separator == " " else "").replace(separator, "\x1f") for line in lines)
     cells = [
         cell.replace("\x1f", separator) for cell in next(csv.reader(rows, delimiter="\x1f", skipinitialspace=True))

@@ -41,7 +41,7 @@ Locate = Callable[[int], str]
 
 
 def quick_seconds(text: str, time_format: str | None) -> str:
-    """SQL for the spellings that need no look at other rows, and NULL for the rest."""
+    """Returns SQL for the seconds of the spellings that need no look at other rows. It gives NULL for the rest."""
     if time_format:
         return f"epoch(try_strptime({text}, {literal(time_format)}))"
     number = f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
@@ -63,6 +63,7 @@ def quick_seconds(text: str, time_format: str | None) -> str:
 
 
 def check_format(space: Workspace, time_format: str | None) -> None:
+    """Raises an `InputError` unless `--time-format`, if given, is a strptime format."""
     try:
         space.run(f"SELECT {quick_seconds(literal('x'), time_format)}")
     except duckdb.Error as error:
@@ -146,7 +147,7 @@ def _read_spelled(space: Workspace, locate: Locate, report: ReadReport) -> None:
 
 
 def _occurring(space: Workspace, dates: list[str]) -> list[str]:
-    """The formats of date and clock that fit at least one sample."""
+    """Returns the formats of date and clock that fit at least one sample."""
 
     def fitting(formats: list[str], text: str) -> list[str]:
         counts = ", ".join(f"count(try_strptime({text}, {literal(one)}))" for one in formats)

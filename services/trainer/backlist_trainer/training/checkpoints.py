@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StoredCheckpoint:
-    """The latest epoch of one run. It lies in the store, which every worker and every later attempt can reach."""
+    """Keeps the latest epoch of one run in the store, which every worker and every later attempt can reach."""
 
     store: str
     name: str
@@ -31,12 +31,12 @@ class StoredCheckpoint:
     def of_run(
         cls, store: Store, model: str, method: Method[Any], task: Task, settings: Settings
     ) -> "StoredCheckpoint":
-        """Only the same model, data, settings and code resume it."""
+        """Returns the checkpoint that only the same model, data, settings and release resume."""
         run = (version("backlist"), method.name, task.log.summary(), settings, task.items, task.users)
         return cls(store.location, f"{model}-{hashlib.sha256(repr(run).encode()).hexdigest()[:16]}")
 
     def load(self, stage: str) -> State | None:
-        """A damaged checkpoint is deleted, and counts as none."""
+        """Returns the stage's saved state, or None. A damaged checkpoint is deleted, and counts as none."""
         blobs, path = Blobs(self.store), self._path(stage)
         with temporary_folder() as folder:
             try:
@@ -50,12 +50,13 @@ class StoredCheckpoint:
         return None
 
     def save(self, stage: str, state: State) -> None:
+        """Replaces the stage's saved state."""
         with temporary_folder() as folder:
             torch.save(state, folder / stage)
             Blobs(self.store).write(self._path(stage), folder / stage)
 
     def discard(self) -> None:
-        """With what a killed attempt left half written, which has a dot before its name."""
+        """Deletes every stage, and what a killed attempt left half written, which has a dot before its name."""
         blobs = Blobs(self.store)
         for name in blobs.under(SCRATCH):
             if name.removeprefix(".").startswith(f"{self.name}-"):
@@ -66,7 +67,7 @@ class StoredCheckpoint:
 
 
 def _read_checkpoint(file: Path) -> State | None:
-    """None if the file is damaged. torch skips its archive's CRCs, and would load altered weights without a word."""
+    """Returns None for a damaged file. torch skips its archive's CRCs, and would load altered weights."""
     try:
         with zipfile.ZipFile(file) as archive:
             state: State | None = None if archive.testzip() else torch.load(file, "cpu", weights_only=True)

@@ -32,14 +32,15 @@ _MOST_CASES = 50_000
 
 @dataclass(frozen=True)
 class Split:
-    """`task` says what is predicted: a session's next click, or a user's other items."""
+    """Holds a data set and its test events. `task` says what is predicted: a next click, or a user's other items."""
 
     dataset: Dataset
-    test: Mask
+    test: Mask  # [events]
     task: Audience
     description: str
 
     def plan(self, method: str, settings: Mapping[str, Any]) -> Run:
+        """Returns a run on the training events. Unless it is set, `exclude_seen` is the same for every method."""
         chosen = load_method(method)
         alike = {"exclude_seen": "last" if self.task == "sessions" and not self.dataset.log.is_of_baskets else "all"}
         training = replace(self.dataset, log=self.dataset.log.take(~self.test))
@@ -48,18 +49,22 @@ class Split:
     def train(
         self, method: str, settings: Mapping[str, Any], compute: Compute | None = None, progress: Progress = silent
     ) -> Bundle:
+        """Returns a method's bundle, trained without the test events."""
         run = self.plan(method, settings)
         return run.finish(run.fit(compute or Compute(), progress), progress).bundle
 
     def cases(self, bundle: Bundle) -> Cases:
+        """Returns a sample of the test cases, in the bundle's numbering."""
         log = self.dataset.log
         return cases_for(bundle, log.take(self.test), self.task, log.take(~self.test)).sample(_MOST_CASES)
 
     def evaluate(self, bundle: Bundle, protocol: Protocol | None = None) -> Evaluation:
+        """Measures a bundle on the test cases."""
         return evaluate(bundle, self.cases(bundle), protocol or Protocol(), self.description)
 
 
 def make_splits(dataset: Dataset, task: Audience, kind: SplitKind = "time", folds: int = 5) -> Iterator[Split]:
+    """Yields one split by time or by leave-one-out, or one for each fold of a cross-validation."""
     log, random = dataset.log, np.random.default_rng(0)
     if problem := objection(log, default_method(task)):
         raise InputError(problem)
@@ -82,7 +87,7 @@ def make_splits(dataset: Dataset, task: Audience, kind: SplitKind = "time", fold
 
 
 def _fold_units(log: EventLog, task: Audience) -> Any:
-    """A session stays in one fold, and so do the repeats of a user's item."""
+    """Numbers the groups of events that stay in one fold: sessions, or the repeats of a user's item."""
     keys = log.sessions if task == "sessions" else log.users.astype(np.int64) * len(log.item_ids) + log.items
     return np.unique(keys, return_inverse=True)[1]
 
@@ -95,7 +100,7 @@ def compare(
     compute: Compute,
     progress: Progress,
 ) -> dict[str, Any]:
-    """Every method that suits the data, and the baselines, from the highest hit rate down."""
+    """Ranks every method that suits the data, and the baselines, by their mean hit rate over the splits."""
     log = splits[0].dataset.log
     names = methods or list(all_methods())
     skipped = {name: problem for name in names if (problem := objection(log, load_method(name)))}

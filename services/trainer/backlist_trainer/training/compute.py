@@ -9,6 +9,8 @@ import torch
 
 @dataclass(frozen=True)
 class Compute:
+    """Says on how many workers and threads, and on which device and cluster, a fit runs."""
+
     workers: int = 1
     threads: int | None = None  # For each worker.
     device: str = "auto"
@@ -16,6 +18,7 @@ class Compute:
 
     @property
     def on_ray(self) -> bool:
+        """Whether the fit runs on Ray workers, and not in this process."""
         return self.workers > 1 or self.ray_address is not None
 
     @property

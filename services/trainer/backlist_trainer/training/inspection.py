@@ -14,6 +14,7 @@ from backlist_trainer.readers.options import ReadReport
 
 
 def describe(dataset: Dataset, reports: dict[str, ReadReport]) -> dict[str, Any]:
+    """Returns how the files were read, the log's counts and long tail, and which methods suit it."""
     log = dataset.log
     counts = log.item_counts()
     objections = {name: objection(log, method) for name, method in all_methods().items()}

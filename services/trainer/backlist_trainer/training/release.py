@@ -19,6 +19,8 @@ _HELD = "a rollback holds the label until `backlist models release`"
 
 @dataclass(frozen=True)
 class Release:
+    """Holds a newly stored version, the label that it got, and the gate's objections to it."""
+
     trained: Trained
     label: str | None  # None if the version was kept without one.
     objections: list[str]  # For a model's first version, these are only warnings.
@@ -33,6 +35,7 @@ def train_and_publish(
     share: float | None = None,
     progress: Progress = silent,
 ) -> Release:
+    """Trains and stores a version, and gives it the label if it passes the gate."""
     check_name("label", label)
     checkpoint = StoredCheckpoint.of_run(store, check_name("model", model), run.method, run.task, run.settings)
     try:
@@ -69,7 +72,7 @@ def _objections(run: Run, trained: Trained, stable: Bundle | None) -> list[str]:
 
 
 def _readable(store: Store, model: str, version: str) -> Bundle | None:
-    """A damaged stable version is no standard to meet."""
+    """Returns the version, or None if it is damaged and so no standard to meet."""
     try:
         return store.load(model, version, to_serve=True)
     except (BundleError, NotFoundError):

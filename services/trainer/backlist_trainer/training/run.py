@@ -36,13 +36,15 @@ from backlist_trainer.training.compute import Compute
 
 @dataclass(frozen=True)
 class Trained:
+    """Holds a finished bundle, and its predictions on the validation data."""
+
     bundle: Bundle  # The one to publish.
     validation: Predictions  # The model as it was before it saw the held-out events, on those events.
 
 
 @dataclass(frozen=True)
 class Run:
-    """A data set that suits its method, and its split."""
+    """Holds a data set that suits its method, with its settings and its validation split."""
 
     dataset: Dataset
     method: Method[Any]
@@ -53,6 +55,7 @@ class Run:
 
     @classmethod
     def plan(cls, dataset: Dataset, method: Method[Any], settings: Settings) -> "Run":
+        """Drops dislikes, outliers and rare items, checks that the rest suits the method, and splits it."""
         log, threshold = with_dislikers(dataset.log, dataset.dislikes), dislike_threshold(dataset.log)
         disliked = disliked_items(log, dataset.dislikes, threshold)
         if not method.models_ratings and (turned_down := rated_below(log, threshold)).any():
@@ -74,6 +77,7 @@ class Run:
         return cls(dataset, method, settings, Task(log, held_out, items, users), unfitted, len(cut))
 
     def fit(self, compute: Compute, progress: Progress = silent, checkpoint: StoredCheckpoint | None = None) -> Fitted:
+        """Fits the model, in this process or on Ray."""
         if not compute.on_ray:
             worker = Worker(choose_device(compute.device), progress=progress)
             with compute.torch_threads():
@@ -85,6 +89,7 @@ class Run:
             return fit_on_ray(compute, self.method, self.task, self.settings, progress, checkpoint)
 
     def finish(self, fitted: Fitted, progress: Progress = silent) -> Trained:
+        """Calibrates the modes on the validation data, and builds the bundle to publish with its index."""
         log, held_out = self.task.log, self.task.held_out
         assembler = Assembler(self.dataset, self.method, self.settings, log.take(held_out), self.unfitted)
         progress("Calibrating the novelty modes", None, "")

@@ -47,7 +47,10 @@ def search_space(settings: Settings, given: Mapping[str, Any], objective: Object
 
 
 def ranked(trials: list[dict[str, Any]], objective: Objective, budget: Budget) -> list[dict[str, Any]]:
-    """For `tail`, the budget counts from the most accurate trial, so that a weak model cannot win by being obscure."""
+    """Returns the trials, best first.
+
+    For `tail`, the budget counts from the most accurate trial, so that a weak model cannot win by being obscure.
+    """
     best = max(trial["hit_rate"] for trial in trials)
     floor = best - budget.allowed_loss(best)
     if objective == "accuracy":

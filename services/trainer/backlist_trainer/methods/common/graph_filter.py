@@ -1,4 +1,4 @@
-"""Which items a user is likely to come across. A rating model says only how much they would like one."""
+"""A low-pass graph filter, as in GF-CF, for which items a user will meet. A rating model says only which they like."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -25,6 +25,8 @@ _EVEN_MARGIN = 1.25
 
 
 class FilterShape(Record):
+    """Holds the graph filter's hyperparameters."""
+
     recency: float = 0.0  # The share of a history's weight that goes to its latest items.
     # Whether an item's length follows its reach alone. Where a catalogue has far more niches than the spectrum has
     # directions, the few items that those happen to favour would otherwise fill every list.
@@ -47,7 +49,7 @@ class FittedFilter:
 
     item_vectors: Floats  # [items, rank]
     part: GraphFilter
-    usual_score: float  # Of a user's own items.
+    usual_score: float  # The mean score of a user's own items.
 
 
 class _Spectrum:
@@ -62,7 +64,7 @@ class _Spectrum:
         return Sparse(histories, data.item_count, data.worker).times(self._basis, weights * scales)
 
     def scales(self, chosen: FilterShape) -> tuple[Tensor, Tensor]:
-        """Of the items and of the dimensions."""
+        """Returns the scales of the items and of the dimensions."""
         squares, roots = self._squares, 1 / self._data.item_scales[:, 0]
         passed = squares**2 / (squares**2 + squares[int(chosen.cutoff * int(squares.count_nonzero()))] ** 2)
         if not chosen.even:
@@ -77,7 +79,10 @@ class _Spectrum:
 def fit_graph_filter(
     data: Interactions, rank: int, exclude_seen: ExcludeSeen, tuned: FilterTuned, weights: Array
 ) -> FittedFilter:
-    """A low-pass filter on the graph of users and items, whose scores for each item are times its weight."""
+    """Fits a low-pass filter on the graph of users and items. Each item's scores are multiplied by its weight.
+
+    Unless `tuned` has the filter's shape, validation chooses it and records it there.
+    """
     spectrum = _Spectrum(data, rank)
     chosen = tuned.graph_filter = tuned.graph_filter or _best_filter(spectrum, data, exclude_seen)
     by_item, by_dimension = spectrum.scales(chosen)
@@ -93,7 +98,7 @@ def fit_graph_filter(
 
 
 def _best_filter(spectrum: _Spectrum, data: Interactions, exclude_seen: ExcludeSeen) -> FilterShape:
-    """On validation data, one choice after another."""
+    """Returns the shape with the best validation score, by one round of coordinate search."""
     users, best = HeldOutUsers(data, exclude_seen, _TUNING_USERS), FilterShape()
 
     @cache

@@ -16,18 +16,18 @@ _SUBSPACE_ITERATIONS = 3
 
 
 class Interactions:
-    """Rows are this worker's users, in the order of `users`. Arrays stand beside `items.values`, oldest first."""
+    """Holds the user-item matrix of this worker's users. Arrays stand beside `items.values`, oldest first."""
 
     def __init__(self, task: Task, worker: Worker) -> None:
         log, self.worker = task.log, worker
         self.item_count, self.user_count = len(log.item_ids), len(log.user_ids)
         events = log.user_rows()
         training = events.where(~task.held_out[events.values])
-        self.users = np.flatnonzero(training.lengths)
+        self.users = np.flatnonzero(training.lengths)  # [rows], each row's user.
         training, held_out = (training.take(self.users), events.where(task.held_out[events.values]).take(self.users))
 
         repeated = Ragged(log.items[training.values].astype(np.int64), training.offsets)
-        self.items = repeated.distinct()
+        self.items = repeated.distinct()  # Each row's training items.
         self.times = (
             None if log.times is None else log.times[training.values[last_of_equals(repeated.values, repeated.offsets)]]
         )
@@ -36,10 +36,11 @@ class Interactions:
             repeated,
             None if log.strengths is None else log.strengths[training.values],
         )
-        self.targets = Ragged(log.items[held_out.values].astype(np.int64), held_out.offsets)
+        self.targets = Ragged(log.items[held_out.values].astype(np.int64), held_out.offsets)  # Its held-out items.
         self.target_ratings = None if log.ratings is None else log.ratings[held_out.values]
 
         self.matrix = Sparse(self.items, self.item_count, worker)
+        # Over all workers: each item's number of users, the number of users, and that of distinct pairs.
         self.reach = worker.collectives.sum_array(np.bincount(self.items.values, minlength=self.item_count))
         self.population = int(worker.collectives.total(len(self.users)))
         self.pairs = int(self.reach.sum())
@@ -59,9 +60,9 @@ class Interactions:
         return strengths
 
     def spectrum(self, rank: int) -> tuple[Tensor, Tensor]:
-        """The top right singular vectors and squared values of the matrix, scaled by both sides' degrees^-1/2.
+        """Returns the top right singular vectors, [items, rank], and squared singular values, by subspace iteration.
 
-        Directions that the data does not have come out as zeros.
+        The matrix is scaled by both sides' degrees^-1/2. Directions that the data does not have come out as zeros.
         """
         worker = self.worker
         by_user = 1 / worker.tensor(self.items.lengths).unsqueeze(1)
@@ -78,13 +79,15 @@ class Interactions:
 
     @cached_property
     def item_scales(self) -> Tensor:
+        """Each item's degree^-1/2, as a column: [items, 1]."""
         return self.worker.tensor(np.maximum(self.reach, 1).astype(np.float32)).rsqrt().unsqueeze(1)
 
     def of_all_users(self, own: Tensor) -> Tensor:
-        """A table with a row for every user of the log, from each worker's own rows."""
+        """Returns a table with a row for every user of the log, from each worker's own rows."""
         table = own.new_zeros(self.user_count, *own.shape[1:])
         table[self.worker.tensor(self.users)] = own
         return self.worker.collectives.sum(table)
 
     def of_own_users(self, table: Tensor) -> Tensor:
+        """Returns this worker's rows of a table with a row for every user of the log."""
         return table.to(self.worker.device)[self.worker.tensor(self.users)]

@@ -11,7 +11,7 @@ from backlist.core.arrays import Array, Ints, kernel
 
 
 class NegativeSampler:
-    """Systematic sampling: no item twice, and the same number in every draw."""
+    """Draws weighted negatives by systematic sampling: no item twice, and the same number in every draw."""
 
     def __init__(self, weights: Array, size: int, random: np.random.Generator) -> None:
         self._random = random
@@ -27,7 +27,7 @@ class NegativeSampler:
         self._corrections = -np.log(chances).astype(np.float32)
 
     def draw(self) -> tuple[Ints, Array]:
-        """The items, and what to add to each one's logit."""
+        """Returns the items, and the log-Q correction to add to each one's logit."""
         points = np.arange(self._size) + self._random.uniform(1e-6, 1 - 1e-6)
         drawn = np.searchsorted(self._bounds, points)
         return self._items[drawn], self._corrections[drawn]
@@ -35,7 +35,10 @@ class NegativeSampler:
 
 @kernel
 def distinct_rows(items: Ints, places: Ints) -> tuple[Ints, Ints]:
-    """The distinct items as they first appear, and each one's place among those. `places` is scratch space, all -1."""
+    """Returns the distinct items as they first appear, and each one's place among those.
+
+    `places` is scratch space, all -1.
+    """
     rows, own_places, count = np.empty(len(items), np.int64), np.empty(len(items), np.int64), 0
     for position, item in enumerate(items):
         if places[item] < 0:
@@ -50,16 +53,16 @@ def distinct_rows(items: Ints, places: Ints) -> tuple[Ints, Ints]:
 def log_sum_of_negatives(
     queries: Tensor, negatives: Tensor, corrections: Tensor, accidental_hits: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Each query's log-sum-exp over the negatives, and each negative's share of it, in the negatives' type.
+    """Returns each query's log-sum-exp over the negatives, and their softmax, [queries, negatives].
 
-    `accidental_hits` are places in the flattened table of queries by negatives that do not count.
+    `accidental_hits` are the places in that table, flattened, where a negative is a positive. They are masked.
     """
     apply: Callable[..., tuple[Tensor, Tensor]] = _LogSum.apply
     return apply(queries.to(negatives.dtype), negatives, corrections.to(negatives.dtype), accidental_hits)
 
 
 class _LogSum(torch.autograd.Function):
-    """By hand, so that the large table is made once and its softmax doubles as its gradient."""
+    """Has a backward pass of its own, so that the large table is made once and its softmax is its gradient."""
 
     @staticmethod
     def forward(

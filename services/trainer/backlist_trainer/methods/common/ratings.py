@@ -15,7 +15,7 @@ from backlist_trainer.methods.common.sparse import Sparse
 
 
 class Ratings:
-    """`values` are (rating - offset) / unit. A default variant standardises, so that any scale suits its priors."""
+    """Holds the training ratings as (rating - offset) / unit. Standardised, any scale suits the same priors."""
 
     def __init__(self, data: Interactions, *, standardise: bool, centre: bool = True) -> None:
         assert data.ratings is not None
@@ -42,11 +42,12 @@ class Ratings:
         )
 
     def predict(self, users: Tensor, items: Tensor, pairs: Ragged) -> Tensor:
+        """Returns the standardised rating that two factor tables give each of `pairs.values`."""
         rows, columns = self.worker.tensor(pairs.row_of_value), self.worker.tensor(pairs.values)
         return (users.index_select(0, rows) * crossed(items).index_select(0, columns)).sum(1)
 
     def validation_score(self, predicted: Tensor) -> float:
-        """Minus the RMSE of predictions for `data.targets`."""
+        """Returns minus the RMSE of predictions for `data.targets`."""
         assert self.data.target_ratings is not None
         actual = self.worker.tensor(self.data.target_ratings)
         errors = ((predicted * self.unit + self.offset).clamp(*self.range) - actual)[~actual.isnan()]
@@ -74,14 +75,16 @@ class Ratings:
 
 
 def as_floats(tensor: Tensor) -> Floats:
+    """Returns a copy of a tensor as a contiguous float32 array."""
     return np.array(tensor.numpy(force=True), np.float32, order="C")
 
 
 def with_one(free: Tensor) -> Tensor:
-    """A factor table, from its factors and biases."""
+    """Appends a column of ones, which makes a factor table of factors and biases."""
     return torch.nn.functional.pad(free, (0, 1), value=1.0)
 
 
 def crossed(table: Tensor, axis: int = -1) -> Tensor:
+    """Swaps the last two entries along an axis, which gives a factor table as the other side reads it."""
     size = table.shape[axis]
     return table.index_select(axis, torch.tensor([*range(size - 2), size - 1, size - 2], device=table.device))

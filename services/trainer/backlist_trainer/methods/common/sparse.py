@@ -13,16 +13,18 @@ from backlist_trainer.fitting.worker import Worker
 
 @dataclass
 class Sparse:
-    """Only the pattern: values come with each product, in the order of `rows.values`."""
+    """Holds the pattern of a CSR matrix. Its values come with each product, in the order of `rows.values`, or are 1."""
 
     rows: Ragged
     width: int
     worker: Worker
 
     def times(self, table: Tensor, values: Tensor | None = None) -> Tensor:
+        """Multiplies the matrix by a table of [width, columns]."""
         return self._product(*self._forward, table, values)
 
     def transposed_times(self, table: Tensor, values: Tensor | None = None) -> Tensor:
+        """Multiplies the matrix's transpose by a table of [rows, columns]."""
         order, columns, offsets = self._backward
         return self._product(columns, offsets, table, None if values is None else values.index_select(0, order))
 

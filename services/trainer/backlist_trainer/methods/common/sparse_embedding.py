@@ -12,18 +12,18 @@ from backlist_trainer.fitting.worker import Worker
 
 @dataclass
 class TouchedRows:
-    """A step's rows as leaves for autograd: the negatives, and a copy for each other use."""
+    """Holds the rows that one step uses. `negatives` and `vectors` are leaves for autograd."""
 
-    rows: Tensor
-    units: Tensor
-    lengths: Tensor
-    places: Tensor
-    negatives: Tensor
-    vectors: Tensor
+    rows: Tensor  # [touched], distinct rows of the table.
+    units: Tensor  # [touched, dimensions]
+    lengths: Tensor  # [touched, 1], before they were made unit vectors.
+    places: Tensor  # [uses], each use's place in `rows`.
+    negatives: Tensor  # [negatives, dimensions], the first of `units`.
+    vectors: Tensor  # [uses, dimensions]
 
 
 class SparseEmbedding:
-    """Trained by Adagrad, with one accumulator for each row. Only a row's direction counts."""
+    """Holds an embedding table that row-wise Adagrad trains. Only a row's direction counts."""
 
     def __init__(self, weights: Tensor, worker: Worker, *, shared: bool = True) -> None:
         """Rows that are not `shared` each belong to one worker, and never travel."""
@@ -32,7 +32,7 @@ class SparseEmbedding:
         self._worker, self._shared = worker, shared
 
     def read(self, rows: Tensor, places: Tensor, negatives: int = 0) -> TouchedRows:
-        """`rows` are distinct, and begin with the negatives."""
+        """Returns these rows as unit vectors. `rows` are distinct, and begin with the negatives."""
         units = self.weights.index_select(0, rows)
         lengths = units.norm(dim=1, keepdim=True)
         units /= lengths
@@ -40,7 +40,7 @@ class SparseEmbedding:
         return TouchedRows(rows, units, lengths, places, leading, units.index_select(0, places).requires_grad_())
 
     def update(self, touched: TouchedRows, learning_rate: float) -> None:
-        """By the gradients that `backward` left on the leaves."""
+        """Takes an Adagrad step on the gradients that `backward` left on the leaves."""
         rows, units = touched.rows, touched.units
         assert touched.vectors.grad is not None
         gradients = torch.zeros_like(units)
@@ -56,8 +56,10 @@ class SparseEmbedding:
         self.weights.index_add_(0, rows, gradients.mul_((squares.rsqrt() * -learning_rate).unsqueeze(1)))
 
     def state(self) -> list[Tensor]:
+        """Returns the weights and Adagrad's accumulators."""
         return [self.weights, self.squares]
 
     def restore(self, state: Sequence[Tensor]) -> None:
+        """Goes back to what `state` returned."""
         self.weights.copy_(state[0])
         self.squares.copy_(state[1])

@@ -25,12 +25,15 @@ _ITEM_PRIOR, _ATTRIBUTE_PRIOR = 5, 10
 
 @dataclass(frozen=True)
 class Clusters:
-    members: Tensor  # A row of 0 and 1 for each of this worker's users.
+    """Holds each user's cluster, and how often each cluster chose each item."""
+
+    members: Tensor  # [this worker's users, clusters], one-hot.
     rates: Tensor  # [items, clusters], the share of a cluster's users who chose the item.
     part: UserClusters  # For the encoder's soft membership.
 
 
 def find_clusters(task: Task, data: Interactions, settings: McTimeSvdSettings) -> Clusters:
+    """Clusters all workers' users by spherical k-means, and fits the naive Bayes model that places newcomers."""
     worker = data.worker
     coder, all_attributes = _attribute_matrix(task.users if settings.multi_source else None, data.user_count)
     attributes = worker.tensor(all_attributes[data.users])
@@ -70,7 +73,7 @@ def _attribute_matrix(users: Table | None, count: int) -> tuple[AttributeCoder, 
 
 
 class _Users:
-    """Unit vectors, each a sparse part (the ratings) and a dense one (attributes and genres)."""
+    """Holds users as unit vectors, each with a sparse part (the ratings) and a dense one (attributes and genres)."""
 
     def __init__(self, task: Task, data: Interactions, attributes: Tensor, settings: McTimeSvdSettings) -> None:
         self._data, self._worker = data, data.worker
@@ -110,7 +113,7 @@ class _Users:
         return functional.one_hot(labels, count).float()
 
     def _seeds(self, count: int, random: np.random.Generator) -> Tensor:
-        """k-means++. Each draw is a race over all users, so that it is the same however they are sharded."""
+        """Seeds by k-means++. Each draw is an exponential race over all users, so that sharding changes none."""
         seeds = self._dense.new_zeros(len(self._dense), count)
         distances = torch.ones(len(seeds), device=seeds.device)
         for cluster in range(count):

@@ -28,7 +28,10 @@ _MOST_PER_STEP = 8
 
 
 class PerClusterLearner(Learner):
-    """Tables are [factors..., bias]. Clusters share nothing, so each worker fits its own without any exchange."""
+    """Fits a BiasSVD to each cluster. Clusters share nothing, so each worker fits its own without any exchange.
+
+    A row of a table is [factors..., bias].
+    """
 
     def __init__(self, task: Task, settings: McTimeSvdSettings, worker: Worker) -> None:
         self.epochs, self.patience = settings.epochs, settings.epochs
@@ -74,7 +77,7 @@ class PerClusterLearner(Learner):
         return values.new_zeros(len(self._own)).index_add(0, clusters, values)
 
     def _start(self, count: int, rated: Tensor) -> Tensor:
-        """Rows without a rating on this worker stay zero."""
+        """Returns a table's random start. Rows without a rating on this worker stay zero."""
         table = torch.nn.functional.pad(0.1 * torch.randn(count, self._settings.factors), (0, 1)).to(
             self._worker.device
         )
@@ -130,7 +133,7 @@ class PerClusterLearner(Learner):
 
     @override
     def artifacts(self) -> ModelArtifacts:
-        """Each item's vector has a block for each cluster, and a user's is zero outside their own."""
+        """Gives each item's vector a block for each cluster. A user's is zero outside their own block."""
         users, items, betas = self.state()["tables"]
         count, factors = len(self._own), self._settings.factors
         items = items.view(-1, count, factors + 1)

@@ -1,3 +1,5 @@
+"""The settings of MC-TimeSVD."""
+
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -6,6 +8,8 @@ from backlist_trainer.fitting.settings import Settings
 
 
 class McTimeSvdSettings(Settings):
+    """Holds the settings of both variants of MC-TimeSVD."""
+
     SEARCH: ClassVar[dict[str, dict[str, list[Any]]]] = {
         "default": {"clusters": [8, 22, 48], "exposure_rank": [32, 64, 128, 256], "regularization": [5.0, 8.0, 12.0]},
         "published": {"clusters": [4, 10, 22], "regularization": [0.05, 0.1, 0.15]},

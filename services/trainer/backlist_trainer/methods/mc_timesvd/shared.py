@@ -27,19 +27,22 @@ from backlist_trainer.methods.mc_timesvd.settings import McTimeSvdSettings
 
 SWEEPS_PER_EPOCH = 5
 _BIAS_PENALTY = 5
-# Of a standardised rating. Each side is fitted against the other's uncertainty, not only its means.
+# The variance of a standardised rating. Each side is fitted against the other's uncertainty, not only its means.
 _NOISE = 0.6
 # A cluster's prior is shrunk as if it also had this many users at zero.
 _PRIOR_SHRINKAGE = 50
-# Of the score, beside 1 for a user's own exposure.
+# The weight of the clusters' rates in a score, beside 1 for the graph filter.
 _CLUSTER_WEIGHT = 0.2
-# What a standard deviation of rating adds, as a share of the usual exposure, which is far lower in a large catalogue.
+# What a standard deviation of rating adds, as a share of the graph filter's usual score.
+# That score is far lower in a large catalogue.
 _RATING_WEIGHT = 0.15
 # An item with the lowest rating weighs this much in a history, and one halfway to the mean rating or above weighs 1.
 _LOWEST_LIKING = -0.1
 
 
 class SharedItemsLearner(Learner):
+    """Fits one factor model by alternating least squares, with a prior mean for each cluster's users."""
+
     tuned: FilterTuned
 
     def __init__(self, task: Task, settings: McTimeSvdSettings, worker: Worker) -> None:

@@ -12,7 +12,7 @@ def _table(rows: int, width: int) -> nn.Parameter:
 
 
 class Gmf(nn.Module):
-    """Without the authors' final ReLU, which ties all negative scores."""
+    """Scores by generalised matrix factorisation, without the authors' final ReLU, which ties all negative scores."""
 
     def __init__(self, users: int, items: int, dimensions: int) -> None:
         super().__init__()
@@ -20,14 +20,18 @@ class Gmf(nn.Module):
         self.output = nn.Parameter(torch.ones(dimensions))
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        """Returns the scores of a row of items for each user."""
         queries = functional.embedding(users, self.users) * self.output
         return (functional.embedding(items, self.items) * queries.unsqueeze(1)).sum(2)
 
     def penalty(self) -> Tensor:
+        """Returns the L2 penalty on the output weights."""
         return 1e-3 * self.output.square().sum() / 2
 
 
 class NeuMf(nn.Module):
+    """Scores by neural matrix factorisation: the sum of a GMF and a multilayer perceptron."""
+
     def __init__(self, users: int, items: int) -> None:
         super().__init__()
         self.gmf = Gmf(users, items, 32)
@@ -37,6 +41,7 @@ class NeuMf(nn.Module):
         self.rest = nn.Sequential(nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1, bias=False))
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        """Returns the scores of a row of items for each user."""
         hidden = self.from_user(functional.embedding(users, self.users)).unsqueeze(1)
         scores: Tensor = self.gmf(users, items) + self.rest(
             hidden + self.from_item(functional.embedding(items, self.items))
@@ -44,13 +49,17 @@ class NeuMf(nn.Module):
         return scores
 
     def penalty(self) -> Tensor:
+        """Returns the GMF's L2 penalty."""
         return self.gmf.penalty()
 
 
 class Cmn(nn.Module):
-    """Two hops of attention over an item's users. A user is hidden from their own item, which would give it away."""
+    """Scores by a collaborative memory network: two hops of attention over an item's users.
 
-    neighbours: Tensor
+    A user is hidden from their own item, since their presence would give it away.
+    """
+
+    neighbours: Tensor  # [items, most users]
 
     def __init__(self, user_vectors: Tensor, item_vectors: Tensor, neighbours: Tensor, batch_size: int) -> None:
         """`neighbours` has a row of users for each item, padded with -1."""
@@ -65,6 +74,7 @@ class Cmn(nn.Module):
         self._decay = 0.1 / batch_size  # The authors add their penalty to a batch's sum, not to its mean.
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        """Returns the scores of a row of items for each user."""
         user, item = (functional.embedding(users, self.users).unsqueeze(1), functional.embedding(items, self.items))
         neighbours = self.neighbours[items]
         present = ((neighbours >= 0) & (neighbours != users.view(-1, 1, 1))).to(user.dtype)
@@ -82,6 +92,7 @@ class Cmn(nn.Module):
         return scores
 
     def penalty(self) -> Tensor:
+        """Returns the L2 penalty on the layers' weights."""
         return (
             self._decay
             * torch.stack([layer.weight.square().sum() for layer in (self.hop, self.hidden, self.output)]).sum()

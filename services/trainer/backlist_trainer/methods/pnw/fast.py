@@ -25,6 +25,8 @@ from backlist_trainer.methods.pnw.settings import PnwSettings
 
 
 class FastGmfLearner(GmfLearner):
+    """Trains the default GMF by weighted BPR against negatives that a batch shares."""
+
     def __init__(self, data: Interactions, settings: PnwSettings, tuned: Tuned) -> None:
         super().__init__(data, settings, tuned)
         # A perfect model lifts a user's items by ln(catalogue / history), and cosines have to span that.
@@ -109,7 +111,7 @@ class FastGmfLearner(GmfLearner):
 
 @kernel
 def _accidental_hits(items: Ints, offsets: Ints, users: Ints, negatives: Ints, places: Ints) -> Ints:
-    """Where the table of users by negatives has an item that its user chose. `places` is scratch space, all -1."""
+    """Finds where the table of users by negatives has an item of its user. `places` is scratch space, all -1."""
     for place, item in enumerate(negatives):
         places[item] = place
     accidental_hits, count = np.empty(len(users) * len(negatives) + 1, np.int64), 0

@@ -30,6 +30,8 @@ class GmfTuned(Tuned):
 
 
 class GmfLearner(Learner):
+    """Validates a GMF and makes its parts, however a subclass trains it."""
+
     tuned: GmfTuned
 
     def __init__(self, data: Interactions, settings: PnwSettings, tuned: Tuned) -> None:
@@ -42,7 +44,7 @@ class GmfLearner(Learner):
 
     @abstractmethod
     def vectors(self) -> tuple[Tensor, Tensor]:
-        """Of this worker's users, and of all items."""
+        """Returns the vectors of this worker's users, and those of all items."""
 
     @override
     def validate(self) -> float:
@@ -62,7 +64,7 @@ class GmfLearner(Learner):
         return ModelArtifacts(parts, notes=notes, scores_are_logits=False)
 
     def _fold_in_map(self, users: Tensor, items: Tensor) -> Tensor:
-        """A ridge regression from the direction of a history's items to its user, shrunk toward that direction."""
+        """Fits a ridge regression from a history's direction to its user's, shrunk toward the identity."""
         inputs = with_one(functional.normalize(self.data.matrix.times(items))).double()
         residuals = functional.normalize(users) - inputs[:, :-1]
         gram, products = (

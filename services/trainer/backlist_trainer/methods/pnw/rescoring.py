@@ -25,16 +25,21 @@ _CORRECTION = 0.1
 
 
 class RescoringNetwork(torch.nn.Module):
-    """The state is a user's number plus one, and the feature an item's. A folded-in user keeps the GMF's scores."""
+    """Wraps NeuMF or CMN as it is served. A folded-in user keeps the GMF's scores.
+
+    A query's state is its user's number plus one, and an item's feature is its number.
+    """
 
     def __init__(self, model: torch.nn.Module, corrects: bool) -> None:
         super().__init__()
         self.model, self.corrects = model, corrects
 
     def mix(self, scores: Tensor, products: Tensor) -> Tensor:
+        """Returns the network's scores, or the GMF's inner products corrected by them."""
         return products + _CORRECTION * scores if self.corrects else scores
 
     def forward(self, state: Tensor, features: Tensor, products: Tensor) -> Tensor:
+        """Returns the logits of each query's candidates: [queries, candidates]."""
         scores = self.model((state[:, 0].long() - 1).clamp_min(0), features[:, :, 0].long())
         return torch.where(state > 0, self.mix(scores, products[:, :, 0]), products[:, :, 0])
 
@@ -46,6 +51,8 @@ class RescoringTuned(Tuned):
 
 
 class RescoringLearner(Learner):
+    """Trains a GMF to the end, and then a NeuMF or a CMN that rescores its candidates."""
+
     def __init__(self, gmf: GmfLearner, tuned: RescoringTuned) -> None:
         data, settings = gmf.data, gmf.settings
         run_epochs(gmf, gmf.worker)
@@ -108,7 +115,7 @@ class RescoringLearner(Learner):
 
 
 def _neighbours(data: Interactions, most: int) -> Tensor:
-    """A random sample of each item's users, from all workers."""
+    """Returns a random sample of each item's users from all workers, padded with -1."""
     own = (data.items.values, data.users[data.items.row_of_value])
     items, users = (
         column.cpu().numpy() for column in data.worker.collectives.concatenate(*map(data.worker.tensor, own))

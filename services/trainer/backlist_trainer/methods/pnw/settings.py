@@ -1,3 +1,5 @@
+"""The settings of PNW."""
+
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
@@ -6,6 +8,8 @@ from backlist_trainer.fitting.settings import Settings
 
 
 class PnwSettings(Settings):
+    """Holds the settings of PNW's novelty weights and of its three base models."""
+
     SEARCH: ClassVar[dict[str, dict[str, list[Any]]]] = {
         "default": {
             "dimensions": [96, 192, 384],

@@ -25,6 +25,8 @@ Score = Callable[[Tensor, Tensor], Tensor]
 
 
 class TripleTrainer:
+    """Trains any base model by BPR with novelty weights, on uniformly drawn negatives."""
+
     def __init__(self, gmf: GmfLearner, model: Gmf | NeuMf | Cmn) -> None:
         self._gmf, self.model = gmf, model.to(gmf.worker.device)
         rate, items = gmf.settings.learning_rate, gmf.data.items
@@ -38,11 +40,12 @@ class TripleTrainer:
         self._sorted_items = sorted_rows(items)
 
     def score(self, users: Tensor, items: Tensor) -> Tensor:
+        """Returns the model's scores of a row of items for each of these rows of `Interactions`."""
         scores: Tensor = self.model(self.user_numbers[users], items)
         return scores
 
     def train_epoch(self, score: Score, epoch: int, report: Callable[[float], None]) -> tuple[float, float]:
-        """The loss, and the share of the weights that were at their floor."""
+        """Trains for one epoch. It returns the loss, and the share of the weights that were at their floor."""
         data, settings, weights, worker = (self._gmf.data, self._gmf.settings, self._gmf.weights, self._gmf.worker)
         random, known = worker_random(settings.seed, epoch, worker.rank), np.flatnonzero(data.reach)
         batches = worker.collectives.split_evenly(random.permutation(len(self._users)), self._gmf.batch_size)
@@ -64,14 +67,18 @@ class TripleTrainer:
         return mean_loss, least_share
 
     def state(self) -> State:
+        """Returns the weights and the optimiser's state."""
         return {"model": self.model.state_dict(), "optimizer": self._optimizer.state_dict()}
 
     def restore(self, state: State) -> None:
+        """Goes back to what `state` returned."""
         self.model.load_state_dict(state["model"])
         self._optimizer.load_state_dict(state["optimizer"])
 
 
 class PublishedGmfLearner(GmfLearner):
+    """Trains the paper's GMF on triples."""
+
     def __init__(self, data: Interactions, settings: PnwSettings, tuned: Tuned) -> None:
         super().__init__(data, settings, tuned)
         self._model = Gmf(data.user_count, data.item_count, settings.dimensions)

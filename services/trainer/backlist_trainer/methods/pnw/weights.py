@@ -1,4 +1,4 @@
-"""The novelty weights."""
+"""The weights by which PNW favours the pairs whose chosen item is the more novel."""
 
 import math
 
@@ -17,7 +17,7 @@ _LEAST_WEIGHT = 0.25
 
 
 class NoveltyWeights:
-    """Users are rows of `Interactions`. Arguments broadcast."""
+    """Weighs BPR's pairs by personalised novelty. Users are rows of `Interactions`, and arguments broadcast."""
 
     def __init__(self, data: Interactions, settings: PnwSettings) -> None:
         self._settings, self._worker = settings, data.worker
@@ -38,7 +38,7 @@ class NoveltyWeights:
         self.gamma = settings.strength / (spread or math.inf) if settings.gamma is None else settings.gamma
 
     def novelty(self, users: Tensor, items: Tensor) -> Tensor:
-        """The paper's pi."""
+        """Returns the paper's pi: an item's scaled rarity, times how well that rarity matches the user's taste."""
         settings, scales = self._settings, self._scales[items]
         if settings.parts == "scaling":
             return scales
@@ -51,7 +51,7 @@ class NoveltyWeights:
         return match if settings.parts == "matching" else scales * match
 
     def of_gaps(self, gaps: Tensor) -> Tensor:
-        """The weights of pairs whose chosen item is this much more novel than the other."""
+        """Returns the weights of pairs whose chosen item is this much more novel than the other."""
         if self._settings.weighting == "batch":
             return (1 + (gaps - gaps.mean()) / (gaps.std(correction=0) + 1e-8)).clamp_min(self.least)
         return (1 + self.gamma * (self._settings.weighting == "gamma") * gaps).clamp_min(self.least)

@@ -45,7 +45,7 @@ class Corrections(Tuned):
 
 
 def trends(examples: Examples, worker: Worker) -> Tensor:
-    """For each horizon and item, the log of its recent share of the training clicks over its overall share."""
+    """Returns the log of each item's recent share of the clicks over its overall share: [horizons, items]."""
     moments = examples.moments[examples.is_training]
     latest = worker.collectives.largest(moments.max(initial=0))
     overall = examples.counts()
@@ -57,25 +57,26 @@ def trends(examples: Examples, worker: Worker) -> Tensor:
 
 
 def floors_by_age(floor: float, max_clicks: int) -> Tensor:
-    """From the latest click's least logit, those of all clicks."""
+    """Returns the least logit for a click of each age, from that of the latest click."""
     return floor - torch.arange(max_clicks).log1p()
 
 
 def lift(logits: Tensor, floors: Tensor) -> Tensor:
-    """What to add to the logits, for a soft maximum with their floors."""
+    """Returns what to add to the logits, for a soft maximum with their floors."""
     return functional.softplus(floors - logits)
 
 
 class Corrected(nn.Module):
-    """A network as it is served. The last number of an item's vector is its bias."""
+    """Wraps a network with both corrections, as it is served. The last number of an item's vector is its bias."""
 
-    floors: Tensor
+    floors: Tensor  # [roles]
 
     def __init__(self, network: nn.Module, floors: Tensor) -> None:
         super().__init__()
         self.network, self.floors = network, nn.Buffer(floors.repeat_interleave(REPEAT_LEVELS))
 
     def forward(self, nodes: Tensor, *graphs: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the queries, with a last number of 1 for the bias, and the boosts with their floors."""
         sessions, roles = (graphs[GRAPH_INPUTS.index(name)] for name in ("sessions", "roles"))
         queries, boosts = self.network(nodes[:, :-1], *graphs)
         queries = functional.pad(queries, (0, 1), value=1.0)

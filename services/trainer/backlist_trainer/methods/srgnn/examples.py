@@ -21,7 +21,7 @@ _FEWEST_CLICKS, _MOST_CLICKS = 12, 30
 
 
 class Examples:
-    """An example is its target's position in `clicks`. Counts are over all workers, positions are this one's."""
+    """Holds this worker's next-click examples, each as its target's position in `clicks`."""
 
     def __init__(self, task: Task, settings: SrgnnSettings, worker: Worker) -> None:
         self._worker = worker
@@ -48,11 +48,11 @@ class Examples:
         self.validation = np.sort(np.random.default_rng(settings.seed).permutation(held_out)[:wanted])
 
     def counts(self, weights: Array | None = None) -> Array:
-        """Of each item's training clicks."""
+        """Returns the number of each item's training clicks over all workers, or the sum of their weights."""
         return self._worker.collectives.sum_array(np.bincount(self.clicks[self.is_training], weights, self.item_count))
 
     def batches(self, positions: Ints, random: np.random.Generator) -> tuple[int, Iterator[tuple[Graphs, Ints]]]:
-        """The number of steps, which is the same on every worker, and each step's graphs and targets."""
+        """Returns the number of steps, which is the same on every worker, and each step's graphs and targets."""
         clicks = self.clicks
         if len(self._basket_clicks):
             # A new order each time, so that there is none to learn.
@@ -67,14 +67,17 @@ class Examples:
         return Ragged(self.clicks[shown], offsets)
 
     def graphs(self, positions: Ints, clicks: Ints) -> Graphs:
+        """Returns the session graph of the clicks before each of these positions."""
         return build_graphs(clicks, self._starts[positions], positions, self.max_clicks)
 
 
 def graph_tensors(graphs: Graphs, worker: Worker) -> list[torch.Tensor]:
+    """Returns the graphs on the worker's device, in the order of the networks' arguments."""
     return [worker.tensor(getattr(graphs, name)) for name in GRAPH_INPUTS]
 
 
 def exportable(module: torch.nn.Module, item_vectors: Floats) -> ExportableNetwork:
+    """Returns a session network with the example inputs that its ONNX export needs."""
     # No two axes of the example are equally long, or the exporter would take them for one.
     graphs = build_graphs(np.array([0, 1, 0, 1, 2, 3, 2, 4]), np.array([0, 4, 7]), np.array([4, 7, 8]), 4)
     graphs = graphs._replace(roles=graphs.roles * 0, lengths=graphs.lengths * 0)

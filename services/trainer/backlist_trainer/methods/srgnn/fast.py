@@ -43,6 +43,8 @@ _DROPOUT_MASKS = 4096
 
 
 class FastLearner(Learner):
+    """Trains the default SR-GNN with a sampled softmax, and validates and serves an average of its weights."""
+
     tuned: Corrections
 
     def __init__(self, task: Task, settings: SrgnnSettings, worker: Worker) -> None:
@@ -84,7 +86,7 @@ class FastLearner(Learner):
         return worker.collectives.mean(float(total), len(positions))
 
     def _favouring_recent(self, random: np.random.Generator) -> Ints:
-        """An epoch's examples, with the latest `exp(recency)` times as likely as the oldest."""
+        """Draws an epoch's examples, with the latest `exp(recency)` times as likely as the oldest."""
         positions = self._examples.training
         weights = np.exp(self._settings.recency * self._examples.moments[positions])
         weights /= self._worker.collectives.mean(weights.sum(), len(weights))

@@ -10,10 +10,12 @@ GRAPH_INPUTS = ("sessions", "last", "lengths", "roles", "sources", "targets", "i
 
 
 def sum_into(like: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """Adds each of the values to its row of a zero table of the shape of `like` (scatter-add)."""
     return torch.zeros_like(like, dtype=values.dtype).index_add(0, rows, values)
 
 
 def along_edges(nodes: Tensor, sources: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """Returns for each node the weighted sum of the nodes that have an edge to it (message passing)."""
     return sum_into(nodes, targets, nodes.index_select(0, sources) * weights.to(nodes.dtype).unsqueeze(1))
 
 
@@ -27,6 +29,7 @@ class GatedStep(nn.Module):
         self.candidate_from_node = nn.Linear(dimensions, dimensions, bias=False)
 
     def forward(self, nodes: Tensor, incoming: Tensor, outgoing: Tensor) -> Tensor:
+        """Returns the nodes' new states, [nodes, dimensions], by a GRU's update."""
         dimensions = nodes.shape[1]
         gates, candidate = self.from_messages(torch.cat([incoming, outgoing], 1)).split([2 * dimensions, dimensions], 1)
         update, reset = torch.sigmoid(gates + self.gates_from_node(nodes)).split([dimensions, dimensions], 1)
@@ -35,6 +38,8 @@ class GatedStep(nn.Module):
 
 
 class PublishedNetwork(nn.Module):
+    """Embeds a session as the paper does: one gated step, and then attention from the last click."""
+
     def __init__(self, dimensions: int) -> None:
         super().__init__()
         self.incoming, self.outgoing = nn.Linear(dimensions, dimensions), nn.Linear(dimensions, dimensions)
@@ -55,6 +60,7 @@ class PublishedNetwork(nn.Module):
         in_weights: Tensor,
         out_weights: Tensor,
     ) -> tuple[Tensor, Tensor]:
+        """Returns the queries, [sessions, dimensions], and a boost of 0 for each node."""
         incoming = along_edges(self.incoming(nodes), sources, targets, in_weights)
         states = self.step(nodes, incoming, along_edges(self.outgoing(nodes), targets, sources, out_weights))
         local = states.index_select(0, last)
@@ -66,7 +72,7 @@ class PublishedNetwork(nn.Module):
 
 
 class FastNetwork(nn.Module):
-    """SR-GNN on unit vectors. Untrained, it is already a mean of the session's items that favours the latest.
+    """Runs SR-GNN on unit vectors. Untrained, it is already a mean of the session's items that favours the latest.
 
     The attention also sees each node's role (how recent, how often clicked) and how well it fits the rest of
     the session, and it gives each node a boost, which predicts going back to that item.
@@ -100,6 +106,7 @@ class FastNetwork(nn.Module):
         in_weights: Tensor,
         out_weights: Tensor,
     ) -> tuple[Tensor, Tensor]:
+        """Returns the queries, [sessions, dimensions], and each node's boost."""
         fits = self._fits(nodes, sessions, last, roles)
         nodes = nodes * nodes.shape[1] ** 0.5
         incoming = along_edges(nodes, sources, targets, in_weights)
@@ -116,7 +123,7 @@ class FastNetwork(nn.Module):
         return self.scale * functional.normalize(queries), 3 * boosts.squeeze(1)
 
     def _fits(self, nodes: Tensor, sessions: Tensor, last: Tensor, roles: Tensor) -> Tensor:
-        """Each node's cosine with the session's mean and with its last click, and their squares."""
+        """Returns each node's cosine with the session's mean and with its last click, and their squares."""
         latest = nodes.index_select(0, last)
         mean = functional.normalize(
             sum_into(latest, sessions, nodes * self.recency.to(nodes.dtype).index_select(0, roles))

@@ -26,6 +26,8 @@ _L2, _DECAY, _DECAY_EPOCHS = 1e-5, 0.1, 3
 
 
 class PublishedLearner(Learner):
+    """Trains the paper's SR-GNN with a full softmax and Adam."""
+
     def __init__(self, task: Task, settings: SrgnnSettings, worker: Worker) -> None:
         self.epochs, self.patience = settings.epochs, settings.patience
         self.tuned = Tuned.starting_from(task.tuned)

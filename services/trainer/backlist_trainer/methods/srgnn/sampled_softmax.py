@@ -16,13 +16,16 @@ from backlist_trainer.methods.common.negatives import distinct_rows
 
 
 class Step(NamedTuple):
-    rows: Ints  # The distinct items that the step touches, with the negatives first.
-    places: Ints  # In `rows`: of each node, then of each target.
-    target_nodes: Ints  # The node of each target that is a repeat, and else one past the last node.
-    accidental_hits: Ints
+    """Holds the indices that one step of the sampled softmax needs."""
+
+    rows: Ints  # [touched], the distinct items that the step touches, with the negatives first.
+    places: Ints  # [nodes + examples], each node's and then each target's place in `rows`.
+    target_nodes: Ints  # [examples], the node of a target that is a repeat, and else one past the last node.
+    accidental_hits: Ints  # [hits], places in the flattened table of examples by negatives.
 
 
 def plan_step(graphs: Graphs, targets: Ints, negatives: Ints, scratch: Ints) -> Step:
+    """Works out which rows a batch touches, which targets are repeats, and the accidental hits."""
     rows, places = distinct_rows(np.concatenate([negatives, graphs.items, targets]), scratch)
     places, examples = places[len(negatives) :], np.concatenate([graphs.sessions, np.arange(len(targets))])
     repeats = np.flatnonzero(graphs.items == targets[graphs.sessions])
@@ -34,7 +37,7 @@ def plan_step(graphs: Graphs, targets: Ints, negatives: Ints, scratch: Ints) -> 
 def sampled_loss(
     node_logits: Tensor, sessions: Tensor, target_logits: Tensor, target_nodes: Tensor, others: Tensor
 ) -> Tensor:
-    """The summed cross-entropy. `others` is the log-sum-exp of the negatives."""
+    """Returns the summed cross-entropy. `others` is each example's log-sum-exp of the negatives."""
     repeats = target_nodes < len(node_logits)
     as_node = torch.nn.functional.pad(node_logits, (0, 1)).index_select(0, target_nodes)
     target_logits = torch.where(repeats, as_node, target_logits)

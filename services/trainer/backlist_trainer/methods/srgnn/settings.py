@@ -1,3 +1,5 @@
+"""The settings of SR-GNN."""
+
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -8,6 +10,8 @@ from backlist_trainer.fitting.settings import Settings
 
 
 class SrgnnSettings(Settings):
+    """Holds the settings of both variants of SR-GNN."""
+
     SEARCH: ClassVar[dict[str, dict[str, list[Any]]]] = {
         "default": {
             "dimensions": [64, 96, 128],

@@ -21,7 +21,7 @@ _START_SPREAD = 0.3
 
 
 class Side:
-    """The posteriors of all users or of all items, and their priors' variances: a row of those for each group."""
+    """Holds the Gaussian posteriors of all users or of all items, and a row of prior variances for each group."""
 
     def __init__(self, means: Tensor, groups: Tensor, prior: float) -> None:
         self.table, self.groups = with_one(means), groups
@@ -30,7 +30,7 @@ class Side:
         self.settled = False  # Until then there is nothing to damp a step toward.
 
     def update(self, sums: Sums, precisions: Tensor | float, step: float) -> None:
-        """`precisions` scale each row's sums."""
+        """Moves the posteriors by `step` toward their optimum. `precisions` scale each row's sums."""
         scale = torch.as_tensor(precisions, device=self.table.device).reshape(-1, 1)
         precision = sums.gram * scale.unsqueeze(2)
         precision.diagonal(dim1=1, dim2=2).add_(1 / self.priors[self.groups])
@@ -43,18 +43,23 @@ class Side:
 
     @property
     def variances(self) -> Tensor:
+        """The posteriors' variances: [rows, factors + 1]."""
         return self.covariances.diagonal(dim1=1, dim2=2)
 
     def squares(self) -> Tensor:
+        """Returns the expected square of each factor and bias."""
         return self.table[:, :-1].square() + self.variances
 
     def bound(self) -> float:
+        """Returns this side's part of the evidence lower bound: minus the KL divergence from its priors."""
         priors = self.priors[self.groups].double()
         terms = -((2 * torch.pi * priors).log() + self.squares() / priors).sum() / 2
         return float(terms) + entropy(log_determinants(self.covariances), self.covariances.shape[1])
 
 
 class Inference:
+    """Fits TFPGM by coordinate-ascent variational inference."""
+
     def __init__(self, ratings: Ratings, settings: TfpgmSettings) -> None:
         self._ratings, self._settings, self._worker = ratings, settings, ratings.worker
         self._learns = settings.variant == "default"
@@ -79,6 +84,7 @@ class Inference:
         return self.latent_variance * (1 + self._rating_share)
 
     def sweep(self) -> None:
+        """Updates the latent ratings, the users, the items and, in the default variant, the variances."""
         ratings, step, tail = self._ratings, self._settings.step, self.tail
         if self.users.settled and self._settings.three_factors:
             predicted = ratings.predict(self.users.table, self.items.table, tail.pairs)
@@ -95,7 +101,7 @@ class Inference:
             self._learn_variances()
 
     def _squared_errors(self, sums: Sums) -> tuple[float, float]:
-        """Expected, of the ratings without and with a latent z, from the items' sums alone."""
+        """Returns the expected squared errors of the ratings without and with a latent z."""
         items, tail = self.items, self.tail
         by_item = error_changes(items.table, items.covariances, sums.moments, sums.products).double()
         of_all, of_tail = (
@@ -116,7 +122,7 @@ class Inference:
             self.items.priors[group] = squares_by_item[self.items.groups == group].mean(0)
 
     def bound(self) -> float:
-        """The evidence lower bound, as of the last sweep."""
+        """Returns the evidence lower bound, as of the last sweep."""
         latents, _, distances = self.tail.totals()
         total = gaussian_terms(self._errors[0], self._ratings.count - latents, self.noise)
         total += gaussian_terms(self._errors[1], latents, self.latent_variance)
@@ -125,7 +131,7 @@ class Inference:
         return total + (self.tail.bound() if self._settings.three_factors else 0)
 
     def state(self) -> State:
-        """Without the users, which the next sweep works out again."""
+        """Returns the items' posteriors and the variances. The next sweep works the users out again."""
         items = self.items
         return {
             "items": [items.table, items.covariances, items.priors],
@@ -134,6 +140,7 @@ class Inference:
         }
 
     def restore(self, state: State) -> None:
+        """Goes back to what `state` returned."""
         device = self._worker.device
         self.items.table, self.items.covariances, self.items.priors = (tensor.to(device) for tensor in state["items"])
         self.users.priors, self.latent_variance = state["user_priors"].to(device), state["noise"]

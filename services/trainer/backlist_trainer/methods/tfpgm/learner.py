@@ -1,4 +1,4 @@
-"""Fits TFPGM. The published variant ranks by predicted rating, the default by exposure times the chance of liking."""
+"""Fits TFPGM. The published variant ranks by predicted rating, the default by a graph filter times P(like)."""
 
 from collections.abc import Callable
 
@@ -23,6 +23,8 @@ _RESCORE_DEPTH = 90
 
 
 class TfpgmLearner(Learner):
+    """Runs TFPGM's sweeps, and for the default variant adds the graph filter that retrieves."""
+
     tuned: FilterTuned
 
     def __init__(self, task: Task, settings: TfpgmSettings, worker: Worker) -> None:

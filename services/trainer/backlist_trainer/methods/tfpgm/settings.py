@@ -1,3 +1,5 @@
+"""The settings of TFPGM."""
+
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -6,6 +8,8 @@ from backlist_trainer.fitting.settings import Settings
 
 
 class TfpgmSettings(Settings):
+    """Holds the settings of both variants of TFPGM."""
+
     SEARCH: ClassVar[dict[str, dict[str, list[Any]]]] = {
         "default": {
             "factors": [6, 12, 24],

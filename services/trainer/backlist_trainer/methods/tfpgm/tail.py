@@ -18,18 +18,22 @@ _SMALL_VARIANCE, _POPULARITY_PRIOR = 0.1, 0.4
 
 
 def gaussian_terms(squares: float, count: float, variance: float) -> float:
-    """The expected log-density of `count` Gaussian numbers whose squared errors add up to `squares`."""
+    """Returns the expected log-density of `count` Gaussian numbers whose squared errors add up to `squares`."""
     return -(count * math.log(2 * math.pi * variance) + squares / variance) / 2
 
 
 def entropy(log_determinants: Tensor, dimensions: int = 1) -> float:
+    """Returns the total entropy of Gaussians whose covariances have these log-determinants."""
     return (
         float(log_determinants.double().sum()) + len(log_determinants) * dimensions * math.log(2 * math.pi * math.e)
     ) / 2
 
 
 class Chain:
-    """root ~ N(0, prior), mean ~ N(root, link), and an observed share ~ N(mean, 0.1): for activity or popularity."""
+    """Holds the posteriors of each user's activity or each item's popularity.
+
+    The model is root ~ N(0, prior), mean ~ N(root, link), and an observed share ~ N(mean, 0.1).
+    """
 
     def __init__(self, observed: Tensor, prior: float, link: float) -> None:
         self._observed, self._prior, self._link = observed, prior, link
@@ -37,12 +41,14 @@ class Chain:
         self.mean, self.variance = observed.clone(), torch.full_like(observed, _SMALL_VARIANCE)
 
     def update(self, precision: Tensor, pull: Tensor, step: float) -> None:
+        """Moves the posteriors by `step`, given the natural parameters that the Bernoulli terms add."""
         variance = 1 / (1 / self._link + 1 / _SMALL_VARIANCE + precision)
         self.mean.lerp_(variance * (self._root / self._link + self._observed / _SMALL_VARIANCE + pull), step)
         self.variance.lerp_(variance, step)
         self._root.lerp_(self._root_variance * self.mean / self._link, step)
 
     def bound(self) -> float:
+        """Returns the chain's part of the evidence lower bound."""
         count = len(self.mean)
         squares = [
             (self._root.square() + self._root_variance, self._prior),
@@ -54,7 +60,7 @@ class Chain:
 
 
 class TailRatings:
-    """Only these ratings keep a latent z. For all others it integrates out exactly."""
+    """Holds the posteriors of the tail items' latent ratings z. For all other ratings z integrates out exactly."""
 
     def __init__(self, ratings: Ratings, popularity_variance: float, enabled: bool) -> None:
         self._worker = worker = ratings.worker
@@ -83,6 +89,7 @@ class TailRatings:
         return self._z - self._shift
 
     def update(self, predicted: Tensor, latent_variance: float, rating_variance: float, step: float) -> None:
+        """Updates each z and its variational parameter, then the activities, and then the popularities."""
         for _ in range(2):
             d, d2, c, c2, _, z2 = self._moments()
             self._xi = (d2 * c2 * z2).sqrt().clamp_min(1e-4)
@@ -103,13 +110,13 @@ class TailRatings:
         )
 
     def totals(self) -> tuple[float, float, float]:
-        """Over all workers: the number of z, their variances, and their expected squared distance from the ratings."""
+        """Returns all workers' number of z, their summed variance, and their squared distance from the ratings."""
         spread, distance = self._z_variance.double().sum(), (self._observed - self._z).double().square().sum()
         total = self._worker.collectives.total
         return total(len(self._z)), total(float(spread)), total(float(spread + distance))
 
     def bound(self) -> float:
-        """Every term but those of the two Gaussians around z."""
+        """Returns every term of the evidence lower bound but those of the two Gaussians around z."""
         d, d2, c, c2, z, z2 = self._moments()
         xi = self._xi
         bernoulli = (
@@ -122,7 +129,7 @@ class TailRatings:
         return torch.tanh(self._xi / 2) / (2 * self._xi)
 
     def _moments(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """For each rating, the first and second moments of d, of c = 1 - p and of z."""
+        """Returns for each rating the first and second moments of d, of c = 1 - p and of z."""
         d, c = self._activity.mean[self._users], 1 - self._popularity.mean[self._items]
         d2, c2 = d**2 + self._activity.variance[self._users], c**2 + self._popularity.variance[self._items]
         return d, d2, c, c2, self._z, self._z**2 + self._z_variance
