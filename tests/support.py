@@ -26,13 +26,13 @@ from backlist_trainer.training.compute import Compute
 from backlist_trainer.training.run import Run
 
 ROOT = Path(__file__).parent.parent
-METHODS = ("srgnn", "pnw", "tfpgm", "mc-timesvd")
 QUICK = {
     "srgnn": {"dimensions": 32, "epochs": 3, "negatives": 512},
     "pnw": {"dimensions": 48, "epochs": 3, "shared_negatives": 512},
     "tfpgm": {},
     "mc-timesvd": {"clusters": 8},
 }
+METHODS = tuple(QUICK)
 SESSION = ["B0000", "B0001", "B0002"]
 BACKLIST = [sys.executable, "-m", "backlist_cli"]
 
@@ -50,6 +50,13 @@ def command(*arguments, status=0, **options):
     assert finished.returncode == status, finished.stderr
     assert "Traceback" not in finished.stderr
     return finished
+
+
+def python(code, **options):
+    """Runs code in a fresh interpreter, and returns what it printed."""
+    finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300, **options)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
 
 
 def plan(dataset, method, **settings):

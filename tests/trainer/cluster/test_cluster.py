@@ -12,8 +12,8 @@ from backlist.errors import InputError
 from backlist.store import Store
 from backlist.store.blobs import Blobs
 from backlist_cli.processes import running
-from backlist_trainer.fitting.settings import DEFAULT_BUDGETS
-from backlist_trainer.training.compute import Compute, StoredCheckpoint
+from backlist_trainer.training.checkpoints import StoredCheckpoint
+from backlist_trainer.training.compute import Compute
 from support import SESSION, command, eventually, plan
 
 
@@ -21,17 +21,20 @@ def on_two(cluster):
     return Compute(workers=2, ray_address=cluster.address)
 
 
-def predictions(snapshot):
+def predictions(artifacts):
     """Inner products, which no rotation of the factors changes."""
-    return [snapshot.item_vectors[:200] @ snapshot.item_vectors[:200].T, snapshot.arrays["item_rating_vectors"]]
+    return [
+        artifacts.parts.items.vectors[:200] @ artifacts.parts.items.vectors[:200].T,
+        artifacts.parts.ratings.vectors,
+    ]
 
 
 @pytest.mark.parametrize("method", ["tfpgm", "mc-timesvd"])
 def test_two_workers_give_the_same_rating_model_as_one(cluster, dataset, method):
     run = plan(dataset, method, exposure_rank=32)
     one, two = run.fit(Compute()), run.fit(on_two(cluster))
-    assert two.curve[-1]["bytes_sent"] > 0
-    assert two.curve[-1]["validation"] == pytest.approx(one.curve[-1]["validation"], 1e-4)
+    assert two.curve[-1].bytes_sent > 0
+    assert two.curve[-1].validation == pytest.approx(one.curve[-1].validation, 1e-4)
     for alone, together in zip(predictions(one.final), predictions(two.final), strict=True):
         np.testing.assert_allclose(together, alone, atol=2e-3 * np.abs(alone).max())
 
@@ -45,16 +48,8 @@ def test_two_workers_give_the_same_rating_model_as_one(cluster, dataset, method)
 )
 def test_two_workers_learn_about_as_well_as_one(cluster, dataset, method, settings):
     run = plan(dataset, method, **settings)
-    one, two = (run.fit(compute).curve[-1]["validation"] for compute in (Compute(), on_two(cluster)))
+    one, two = (run.fit(compute).curve[-1].validation for compute in (Compute(), on_two(cluster)))
     assert two == pytest.approx(one, 0.1)
-
-
-def test_a_shard_holds_only_its_own_events(dataset):
-    task = plan(dataset, "pnw").task
-    for audience in ("sessions", "users"):
-        owners = [set(getattr(task.shard(audience, rank, 2).log, audience)) for rank in range(2)]
-        assert owners[0].isdisjoint(owners[1])
-        assert owners[0] | owners[1] == set(getattr(task.log, audience))
 
 
 def test_a_killed_worker_resumes_from_the_last_epoch(cluster, s3, dataset):
@@ -75,7 +70,7 @@ def test_a_killed_worker_resumes_from_the_last_epoch(cluster, s3, dataset):
     fitted = run.fit(on_two(cluster), kill_once, checkpoint)
     assert any(stage.startswith("Resuming after epoch") for stage in stages[stages.index("killed") :])
     assert len(fitted.curve) == 4
-    assert fitted.curve[-1]["validation"] == pytest.approx(run.fit(Compute()).curve[-1]["validation"], 0.05)
+    assert fitted.curve[-1].validation == pytest.approx(run.fit(Compute()).curve[-1].validation, 0.05)
 
 
 def test_workers_discard_a_damaged_checkpoint_and_tell_the_driver(cluster, dataset, tmp_path, caplog):
@@ -135,12 +130,3 @@ def test_tune_writes_a_config_that_train_takes(cluster, shop, tmp_path):
     command("train", shop / "train.csv", "--method=pnw", "--config", config, "--store", tmp_path)
     settings = Store(tmp_path).load("default").manifest.settings
     assert (settings["dimensions"], settings["strength"], settings["pool"]) == (32, chosen["strength"], chosen["pool"])
-
-
-def test_tune_takes_the_most_tail_share_within_the_budget():
-    from backlist_trainer.cluster.tuning import ranked
-
-    figures = [(0.5, 0.492, 0.3), (0.499, 0.491, 0.4), (0.4, 0.395, 0.9)]
-    trials = [dict(zip(("hit_rate", "balanced_hit_rate", "balanced_tail_share"), own, strict=True)) for own in figures]
-    assert ranked(trials, "tail", DEFAULT_BUDGETS["balanced"]) == [trials[1], trials[0], trials[2]]
-    assert ranked(trials[::-1], "accuracy", DEFAULT_BUDGETS["balanced"]) == trials

@@ -45,4 +45,4 @@ def test_a_private_cluster_stays_on_loopback_and_reports_to_nobody(shop, tmp_pat
         True,
     )
     assert not (tmp_path / "ray_bootstrap_config.yaml").exists()
-    assert Store(tmp_path / "store").load("default").manifest.measured.curve[0]["bytes_sent"] > 0
+    assert Store(tmp_path / "store").load("default").manifest.measured.curve[0].bytes_sent > 0

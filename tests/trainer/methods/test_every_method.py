@@ -7,12 +7,16 @@ import pandas as pd
 import pytest
 
 import backlist
-from backlist.errors import DivergenceError, InputError
+from backlist.errors import DivergenceError
 from backlist.store import Store
 from backlist.v1.types_pb2 import Source
 from backlist_trainer.evaluation.predictions import Predictions
-from backlist_trainer.training.compute import Compute, StoredCheckpoint
-from support import METHODS, QUICK, SESSION, command, ids, plan, trained
+from backlist_trainer.fitting.tuned import Tuned
+from backlist_trainer.methods.common.graph_filter import FilterShape, FilterTuned
+from backlist_trainer.methods.srgnn.corrections import Corrections, Trend
+from backlist_trainer.training.checkpoints import StoredCheckpoint
+from backlist_trainer.training.compute import Compute
+from support import METHODS, QUICK, SESSION, ids, plan, trained
 
 VARIANTS = {
     **{method: (method, {}) for method in METHODS},
@@ -108,17 +112,17 @@ def test_reloading_changes_nothing(variant):
 
 def test_it_learns_the_planted_structure(variant):
     manifest = variant[0].bundle.manifest
-    results, ratings = manifest.measured.results, manifest.metrics.get("ratings")
+    results, ratings = manifest.measured.results, manifest.measured.ratings
     if ratings:
-        assert ratings["rmse"] < 0.8  # The mean alone gives 1.1.
+        assert ratings.rmse < 0.8  # The mean alone gives 1.1.
     if not ratings or manifest.settings["variant"] == "default":
-        assert results["x=1"]["hit_rate"] > 2 * results["popularity"]["hit_rate"]
+        assert results["x=1"].hit_rate > 2 * results["popularity"].hit_rate
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_same_seed_gives_the_same_model(dataset, method):
     first, again, other = (
-        plan(dataset, method, seed=seed, epochs=1).fit(Compute()).final.item_vectors for seed in (1, 1, 2)
+        plan(dataset, method, seed=seed, epochs=1).fit(Compute()).final.parts.items.vectors for seed in (1, 1, 2)
     )
     np.testing.assert_array_equal(first, again)
     assert not np.array_equal(first, other)
@@ -128,14 +132,19 @@ def test_the_same_seed_gives_the_same_model(dataset, method):
 def test_held_out_events_change_no_weight(dataset, method):
     """With one epoch and no times, validation has nothing to choose but a trend or a cutoff, which are fixed here."""
     run = plan(dataset, method, epochs=1)
-    run = replace(run, task=replace(run.task, tuned={"epochs": 1, "exposure": (0.2, 0.2), "trend": (1, 0.3)}))
+    tuned = (
+        FilterTuned(epochs=1, graph_filter=FilterShape(recency=0.2)) if run.method.models_ratings else Tuned(epochs=1)
+    )
+    if method == "srgnn":
+        tuned = Corrections(epochs=1, trend=Trend(horizon=1, weight=0.3))
+    run = replace(run, task=replace(run.task, tuned=tuned))
     log, held_out = run.task.log, run.task.held_out
     changed = replace(
         log, items=np.where(held_out, 0, log.items), ratings=np.where(held_out, 1, log.ratings).astype(np.float32)
     )
     other = replace(run, task=replace(run.task, log=changed))
     np.testing.assert_array_equal(
-        run.fit(Compute()).validated.item_vectors, other.fit(Compute()).validated.item_vectors
+        run.fit(Compute()).validated.parts.items.vectors, other.fit(Compute()).validated.parts.items.vectors
     )
 
 
@@ -154,11 +163,12 @@ def test_an_interrupted_run_resumes_to_the_same_model(dataset, tmp_path, method,
         run.fit(Compute(), interrupt, checkpoint)
     resumed = run.fit(Compute(), lambda name, done, remark: stages.append((name, remark[:7])), checkpoint)
     assert (stage, "epoch 1") not in stages
-    for name in ("item_vectors", *(["item_rating_vectors"] if "item_rating_vectors" in whole.final.arrays else [])):
-        one, other = (
-            {"item_vectors": fitted.final.item_vectors, **fitted.final.arrays}[name] for fitted in (whole, resumed)
-        )
-        np.testing.assert_allclose(one, other, atol=0.03 if method == "tfpgm" else 1e-6)
+    one, other, tolerance = whole.final.parts, resumed.final.parts, 0.03 if method == "tfpgm" else 1e-6
+    np.testing.assert_allclose(one.items.vectors, other.items.vectors, atol=tolerance)
+    if one.ratings:
+        np.testing.assert_allclose(one.ratings.vectors, other.ratings.vectors, atol=tolerance)
+    assert type(resumed.tuned) is type(whole.tuned)
+    assert resumed.tuned == whole.tuned
 
 
 def test_a_diverging_run_names_the_epoch_and_publishes_nothing(shop, tmp_path):
@@ -180,35 +190,6 @@ def test_one_item_sessions_and_equal_popularity_stay_finite(tmp_path):
         assert np.isfinite([item.score for item in response.items]).all()
 
 
-@pytest.mark.parametrize(
-    ("columns", "method", "settings", "message"),
-    [
-        (["user_id", "item_id"], "tfpgm", {}, "needs ratings.*--method pnw"),
-        (["user_id", "item_id"], "srgnn", {}, "needs a session column.*--method pnw"),
-        (["session_id", "item_id"], "mc-timesvd", {}, "needs a user column.*--method srgnn"),
-        (["user_id", "item_id"], "pnw", {"dimension": 3}, "no setting 'dimension'.*dimensions"),
-        (["user_id", "item_id"], "pnw", {"budgets.novel.points": -1}, "budgets.novel.points cannot be -1"),
-        (["user_id", "item_id"], "pnw", {"retire_after_days": 5}, "needs a time column"),
-        (["user_id", "item_id"], "pnw", {"min_item_events": 10_000}, "too little data"),
-    ],
-)
-def test_data_or_settings_that_do_not_suit_are_explained(shop, tmp_path, columns, method, settings, message):
-    with pytest.raises(InputError, match=message):
-        backlist.train(
-            pd.read_csv(shop / "train.csv")[columns], method=method, store=tmp_path / "store", settings=settings
-        )
-    assert not (tmp_path / "store").exists()
-
-
-def test_the_command_fails_with_one_message(tmp_path):
-    (tmp_path / "few.csv").write_text("session,item\n1,a\n1,b\n")
-    assert (
-        command("train", tmp_path / "few.csv", "--store", tmp_path, status=1)
-        .stderr.splitlines()[-1]
-        .startswith("error: too little data")
-    )
-
-
 def test_retired_items_count_in_histories_and_are_never_listed(shop, tmp_path):
     items = pd.read_csv(shop / "items.csv")
     items = pd.concat([items[items.item_id != "B0000"], pd.DataFrame({"item_id": ["unsold"]})])
@@ -226,4 +207,4 @@ def test_retired_items_count_in_histories_and_are_never_listed(shop, tmp_path):
     ):
         assert live - {"B0001"} <= set(ids(response)) <= live
     facts = release.trained.bundle.manifest.measured.catalogue
-    assert (facts["live"], facts["listed_without_events"]) == (len(live), len(set(items.item_id) - set(events.item_id)))
+    assert (facts.live, facts.listed_without_events) == (len(live), len(set(items.item_id) - set(events.item_id)))

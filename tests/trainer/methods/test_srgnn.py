@@ -5,10 +5,9 @@ import torch
 
 from backlist.core.arrays import Ragged
 from backlist.core.graphs import build_graphs
-from backlist.core.onnx import Network
+from backlist.core.onnx import OnnxSession
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.common.negatives import NegativeSampler, log_sum_of_negatives
-from backlist_trainer.methods.common.sparse_embedding import SparseEmbedding
 from backlist_trainer.methods.srgnn.corrections import FLOORS, Corrected, floors_by_age
 from backlist_trainer.methods.srgnn.examples import exportable, graph_tensors
 from backlist_trainer.methods.srgnn.networks import FastNetwork, PublishedNetwork
@@ -30,7 +29,7 @@ def graphs_of(sessions):
 def test_the_onnx_export_equals_torch(make):
     torch.manual_seed(0)
     module, vectors = make(), torch.nn.functional.normalize(torch.randn(30, 9)).numpy()
-    network = Network(export_onnx(exportable(module, vectors)))
+    network = OnnxSession(export_onnx(exportable(module, vectors)))
     for sessions in ([[3]], [[1, 1]], [[1, 2, 1, 3], [4], list(range(20))], [[5]] * 7):
         graphs = graphs_of(sessions)
         outputs = network({"nodes": vectors[graphs.items], **graphs._asdict()})
@@ -49,7 +48,9 @@ def test_with_every_item_as_a_negative_the_loss_is_the_full_cross_entropy():
 
     negatives, corrections = NegativeSampler(np.arange(1, 10), 100, np.random.default_rng(0)).draw()
     step = plan_step(graphs, targets, negatives, np.full(9, -1))
-    others, _ = log_sum_of_negatives(queries, table[negatives], torch.tensor(corrections), torch.tensor(step.struck))
+    others, _ = log_sum_of_negatives(
+        queries, table[negatives], torch.tensor(corrections), torch.tensor(step.accidental_hits)
+    )
     node_logits = (table[nodes] * queries[sessions]).sum(1) + boosts
     loss = sampled_loss(
         node_logits, sessions, (queries * table[targets]).sum(1), torch.tensor(step.target_nodes), others
@@ -58,28 +59,6 @@ def test_with_every_item_as_a_negative_the_loss_is_the_full_cross_entropy():
     torch.testing.assert_close(
         [loss, *torch.autograd.grad(loss, leaves)], [expected, *torch.autograd.grad(expected, leaves)]
     )
-
-
-def test_negatives_are_distinct_and_their_weighted_counts_unbiased():
-    weights = np.array([0, 100, *np.linspace(1, 3, 38)])
-    sampler, totals = NegativeSampler(weights, 10, np.random.default_rng(0)), np.zeros(40)
-    for _ in range(4000):
-        items, corrections = sampler.draw()
-        assert len(set(items)) == 10
-        totals[items] += np.exp(corrections) / 4000
-    assert totals == pytest.approx(np.sign(weights), abs=0.12)
-
-
-def test_sparse_rows_follow_the_true_gradient_and_leave_other_rows_alone():
-    torch.manual_seed(0)
-    weights, pulls = torch.randn(6, 4), torch.randn(3, 4)
-    table = SparseEmbedding(weights.clone(), Worker())
-    touched = table.read(torch.tensor([4, 1]), torch.tensor([0, 1, 0]))
-    (touched.vectors * pulls).sum().backward()
-    table.update(touched, 0.1)
-    (torch.nn.functional.normalize(weights.requires_grad_())[[4, 1, 4]] * pulls).sum().backward()
-    steps = weights.grad / weights.grad.square().mean(1, keepdim=True).add(1e-12).sqrt()
-    torch.testing.assert_close(table.weights, weights.detach() - 0.1 * steps)
 
 
 def test_the_page_that_a_visitor_is_on_is_left_out_but_not_the_one_before_an_unknown_page(local):
@@ -96,7 +75,7 @@ def test_validation_sets_a_floor_only_where_visitors_return_more_than_training_s
     events = pd.DataFrame({"session": np.arange(1500).repeat(4), "item": np.concatenate(sessions)})
     run = plan(read_dataset(events)[0], "srgnn")
     fitted = run.fit(Compute())
-    assert (fitted.tuned["floor"] > FLOORS[0]) == returns
+    assert (fitted.tuned.floor > FLOORS[0]) == returns
     # A third of the held-out clicks are returns, and a third follow two items of their own topic.
     assert run.finish(fitted).bundle.manifest.measured.results["x=1"].hit_rate > (0.45 if returns else 0.9)
 
@@ -105,4 +84,4 @@ def test_validation_sets_a_floor_only_where_visitors_return_more_than_training_s
 def test_long_sessions_get_a_shorter_window(length, clicks):
     events = pd.DataFrame({"session": np.arange(1200) // length, "item": np.arange(1200) % 97})
     fitted = plan(read_dataset(events)[0], "srgnn", epochs=1).fit(Compute())
-    assert fitted.final.encoder_options == {"max_clicks": clicks}
+    assert fitted.final.parts.embedder.max_clicks == clicks

@@ -1,5 +1,7 @@
 """Helpers of the reader's tests."""
 
+import pandas as pd
+
 from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.readers.options import ReadOptions
 
@@ -20,3 +22,7 @@ def read(data, **options):
 def sessions_of(log):
     rows, _ = log.session_rows()
     return [[log.item_ids[item] for item in rows[row]] for row in range(len(rows))]
+
+
+def frame(**columns):
+    return pd.DataFrame({name: list(values) for name, values in columns.items()})

@@ -56,9 +56,9 @@ def test_a_crawler_decides_neither_the_fallback_nor_the_dial(shop_events, tmp_pa
     release, client = trained(crawl(shop_events, 50_000, rare, **visitor), tmp_path / "crawled", method, catch_up=False)
     metrics = release.trained.bundle.manifest.metrics
     assert set(rare).isdisjoint(ids(client.recommend()))
-    assert metrics["catalogue"]["outlier_events"] > 49_900
-    assert metrics["results"]["x=1"]["hit_rate"] == pytest.approx(clean.metrics["results"]["x=1"]["hit_rate"], abs=0.05)
-    assert metrics["results"]["balanced"]["x"] > 0
+    assert metrics.catalogue.outlier_events > 49_900
+    assert metrics.results["x=1"].hit_rate == pytest.approx(clean.metrics.results["x=1"].hit_rate, abs=0.05)
+    assert metrics.results["balanced"].x > 0
 
 
 def test_an_outliers_whole_history_still_counts_as_seen(shop_events, tmp_path):
@@ -174,7 +174,7 @@ def test_held_out_events_do_not_decide_what_is_live_in_validation(shop_events):
     run = plan(read_dataset(shop_events)[0], "srgnn", epochs=1, retire_after_days=2)
     bundle, fitted = run.finish(run.fit(Compute())).validation.bundle, run.task.log.take(~run.task.held_out)
     recent = {fitted.item_ids[item] for item in fitted.items[fitted.times > fitted.times.max() - 2 * DAY]}
-    assert set(bundle.catalogue.ids[: bundle.catalogue.live_count]) == recent
+    assert set(np.array(bundle.catalogue.ids)[bundle.catalogue.live]) == recent
 
 
 @pytest.mark.parametrize("column", ["order_id", "session_id"])

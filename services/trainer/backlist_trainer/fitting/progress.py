@@ -10,4 +10,3 @@ OnEpoch = Callable[[int, float], None]
 
 def silent(stage: str, done: float | None, remark: str) -> None:
     """Ignores a report of progress."""
-    pass
