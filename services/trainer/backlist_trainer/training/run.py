@@ -5,10 +5,9 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-import torch
 
 from backlist.bundle import Bundle
-from backlist.bundle.metrics import STALE_DAYS, CatalogueFacts, Epoch, TrainingMetrics
+from backlist.bundle.metrics import STALE_DAYS, CatalogueFacts, TrainingMetrics
 from backlist.core.arrays import Mask
 from backlist.core.ids import UNKNOWN
 from backlist.errors import InputError
@@ -21,27 +20,31 @@ from backlist_trainer.dataset.splits import describe_split, hold_out
 from backlist_trainer.dataset.visitors import without_outliers
 from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.evaluation.summary import FULL_RANKING, dial_positions, summarise
+from backlist_trainer.fitting.devices import choose_device
 from backlist_trainer.fitting.loop import Fitted, fit
 from backlist_trainer.fitting.method import Method, Task
 from backlist_trainer.fitting.progress import Progress, silent
 from backlist_trainer.fitting.settings import Settings
-from backlist_trainer.fitting.suitability import objection
-from backlist_trainer.fitting.worker import Worker, choose_device
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.methods.suitability import objection
 from backlist_trainer.publishing.assembly import Assembler
 from backlist_trainer.publishing.calibration import calibrate, fit_temperature, operating_points, validation_predictions
 from backlist_trainer.publishing.catalogue import Unfitted, idle_items, live_items
-from backlist_trainer.training.compute import Compute, StoredCheckpoint
+from backlist_trainer.training.checkpoints import StoredCheckpoint
+from backlist_trainer.training.compute import Compute
 
 
 @dataclass(frozen=True)
 class Trained:
+    """Holds a finished bundle, and its predictions on the validation data."""
+
     bundle: Bundle  # The one to publish.
     validation: Predictions  # The model as it was before it saw the held-out events, on those events.
 
 
 @dataclass(frozen=True)
 class Run:
-    """A data set that suits its method, and its split."""
+    """Holds a data set that suits its method, with its settings and its validation split."""
 
     dataset: Dataset
     method: Method[Any]
@@ -52,6 +55,7 @@ class Run:
 
     @classmethod
     def plan(cls, dataset: Dataset, method: Method[Any], settings: Settings) -> "Run":
+        """Drops dislikes, outliers and rare items, checks that the rest suits the method, and splits it."""
         log, threshold = with_dislikers(dataset.log, dataset.dislikes), dislike_threshold(dataset.log)
         disliked = disliked_items(log, dataset.dislikes, threshold)
         if not method.models_ratings and (turned_down := rated_below(log, threshold)).any():
@@ -59,7 +63,7 @@ class Run:
         log, cut = without_outliers(log)
         if settings.min_item_events > 1:
             log = log.take(log.item_counts()[log.items] >= settings.min_item_events)
-        if problem := objection(log, method.name):
+        if problem := objection(log, method):
             raise InputError(problem)
         if "exclude_seen" not in settings.model_fields_set and log.is_of_baskets:
             settings = settings.model_copy(update={"exclude_seen": "all"})
@@ -73,18 +77,19 @@ class Run:
         return cls(dataset, method, settings, Task(log, held_out, items, users), unfitted, len(cut))
 
     def fit(self, compute: Compute, progress: Progress = silent, checkpoint: StoredCheckpoint | None = None) -> Fitted:
+        """Fits the model, in this process or on Ray."""
         if not compute.on_ray:
-            if compute.threads:
-                torch.set_num_threads(compute.threads)
             worker = Worker(choose_device(compute.device), progress=progress)
-            return fit(self.method, self.task, self.settings, worker, checkpoint)
+            with compute.torch_threads():
+                return fit(self.method, self.task, self.settings, worker, checkpoint)
         progress("Starting the Ray workers", None, "")
-        with ray_session(compute.ray_address, compute.workers * (compute.threads or 1)):
+        with ray_session(compute.ray_address, compute.cpus):
             from backlist_trainer.cluster.training import fit_on_ray  # Ray must load inside the session.
 
             return fit_on_ray(compute, self.method, self.task, self.settings, progress, checkpoint)
 
     def finish(self, fitted: Fitted, progress: Progress = silent) -> Trained:
+        """Calibrates the modes on the validation data, and builds the bundle to publish with its index."""
         log, held_out = self.task.log, self.task.held_out
         assembler = Assembler(self.dataset, self.method, self.settings, log.take(held_out), self.unfitted)
         progress("Calibrating the novelty modes", None, "")
@@ -111,7 +116,7 @@ class Run:
         metrics = TrainingMetrics(
             **figures.model_dump(),
             catalogue=self._catalogue_facts(final, predictions),
-            curve=[Epoch.model_validate(epoch) for epoch in fitted.curve],
+            curve=fitted.curve,
             notes=fitted.validated.notes,
         )
         for own in (bundle, final):
