@@ -10,11 +10,13 @@ from pathlib import Path
 
 sys.path += [str(Path(__file__).resolve().parent.parent / folder) for folder in ("src", "services/trainer")]
 
+from backlist.bundle.metrics import Epoch
 from backlist_trainer.dataset.events import EventLog
 from backlist_trainer.dataset.splits import hold_out
+from backlist_trainer.fitting.devices import choose_device
 from backlist_trainer.fitting.loop import fit
 from backlist_trainer.fitting.method import Task
-from backlist_trainer.fitting.worker import Worker, choose_device
+from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.registry import load_method
 from common import show
 from simulated import simulated_log
@@ -29,7 +31,7 @@ VARIANTS = [
 ]
 
 
-def last_epoch(log: EventLog, name: str, given: Mapping[str, object], device: str) -> dict[str, float]:
+def last_epoch(log: EventLog, name: str, given: Mapping[str, object], device: str) -> Epoch:
     method = load_method(name)
     settings = method.settings.parse({"epochs": 2, "catch_up": False, **given})
     task = Task(log, hold_out(log, method.audience, settings.holdout, 0))
@@ -42,11 +44,11 @@ arguments.add_argument("--no-timing", action="store_true")
 options = arguments.parse_args()
 small = simulated_log(30_000, 2000)
 for name, given in VARIANTS:
-    there, here = (last_epoch(small, name, given, device)["loss"] for device in (options.device, "cpu"))
+    there, here = (last_epoch(small, name, given, device).loss for device in (options.device, "cpu"))
     show(f"{name} {given}: relative difference in the loss", abs(there / here - 1), at_most=0.02)
 if not options.no_timing:
     show(
         "srgnn, 720,000 examples and 43,000 items: seconds an epoch",
-        last_epoch(simulated_log(980_000, 43_000), "srgnn", {}, options.device)["seconds"],
+        last_epoch(simulated_log(980_000, 43_000), "srgnn", {}, options.device).seconds,
         at_most=2,
     )

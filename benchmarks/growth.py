@@ -3,7 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from backlist_trainer.methods.registry import PACKAGES
+from backlist_trainer.methods.registry import all_methods
 from common import backlist, show
 from datasets import write_log
 from simulated import simulated_log
@@ -13,7 +13,7 @@ with TemporaryDirectory() as folder:
         write_log(simulated_log(events, events // 20), Path(folder, f"{events}.parquet"))
         for events in (200_000, 2_000_000)
     ]
-    for method in PACKAGES:
+    for method in all_methods():
         small, large = (
             backlist(
                 "train", file, "--method", method, "--store", file.with_suffix(""), "--model", method, "--set=epochs=1"

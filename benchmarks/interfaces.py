@@ -26,7 +26,7 @@ from backlist.store import Store
 from backlist.v1.encoder_pb2 import EncodeRequest
 from backlist.v1.ranker_pb2 import RankRequest, RecommendRequest, SimilarItemsRequest
 from backlist_cli.processes import running
-from backlist_trainer.methods.registry import PACKAGES
+from backlist_trainer.methods.registry import all_methods
 from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.readers.options import ReadOptions
 from calls import (
@@ -255,7 +255,7 @@ def searches(case: Case, folder: Path) -> None:
 
 arguments = parser(__doc__)
 arguments.add_argument("--sizes", nargs="+", choices=[*FILES, "million"], default=[*FILES, "million"])
-arguments.add_argument("--methods", nargs="+", choices=PACKAGES, default=list(PACKAGES))
+arguments.add_argument("--methods", nargs="+", choices=all_methods(), default=list(all_methods()))
 arguments.add_argument("--trained", action="store_true", help="use the models that the store already has")
 options = arguments.parse_args()
 store = f"{options.store}-interfaces"
@@ -265,7 +265,7 @@ with TemporaryDirectory() as name:
     scratch = Path(name)
     if "million" in options.sizes:
         million = write_log(simulated_log(10_000_000, 1_000_000), scratch / "million.parquet")
-        FILES["million"] = dict.fromkeys(PACKAGES, (million, None))
+        FILES["million"] = dict.fromkeys(all_methods(), (million, None))
     for size, method in product(options.sizes, options.methods):
         file, columns = FILES[size][method]
         case = Case(method, size, options.data / file, columns)

@@ -13,7 +13,7 @@ from recbole_race import recbole_rates
 def ours(run: Run, compute: Compute) -> float:
     """Over a whole epoch, batch building included."""
     examples = len(next_clicks(run.task.log.take(~run.task.held_out).session_rows()[0])[0])
-    return examples / run.fit(compute).curve[0]["seconds"]
+    return examples / run.fit(compute).curve[0].seconds
 
 
 def main() -> None:

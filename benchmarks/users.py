@@ -23,6 +23,7 @@ from backlist_trainer.evaluation.holdout import Protocol, evaluate
 from backlist_trainer.evaluation.sampled import sampled_predictions
 from backlist_trainer.evaluation.summary import summarise
 from backlist_trainer.fitting.loop import fit
+from backlist_trainer.fitting.tuned import Tuned
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.training.comparison import Split, make_splits
 from backlist_trainer.training.compute import Compute
@@ -103,7 +104,7 @@ def pnw_attempts(split: Split) -> Iterator[Attempt]:
     run = split.plan("pnw", {"catch_up": False})
     for epochs in (1, 2, 3, 5, 8):
         start = time.perf_counter()
-        task = replace(run.task, held_out=np.zeros(len(run.task.log), bool), tuned={"epochs": epochs})
+        task = replace(run.task, held_out=np.zeros(len(run.task.log), bool), tuned=Tuned(epochs=epochs))
         parts = fit(run.method, task, run.settings, Worker()).final.parts
         assert parts.user_vectors is not None
         yield Attempt(f"{epochs} epochs", time.perf_counter() - start, parts.user_vectors.vectors, parts.items.vectors)

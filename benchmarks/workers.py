@@ -29,7 +29,7 @@ with ray_session(None, 2):
             100 * abs(one - two),
             at_most=0.5,
         )
-        alone, together = (fitted.curve[-1]["seconds"] for fitted in fits)
+        alone, together = (fitted.curve[-1].seconds for fitted in fits)
         show(
             f"{name}, {data_set}: speed of two single-thread workers over one",
             alone / together,
@@ -40,5 +40,5 @@ with ray_session(None, 2):
         for items in (100_000, 1_000_000):
             run = plan(Dataset(simulated_log(100_000, items)), name, epochs=1, batch_size=batch)
             examples = (~run.task.held_out).sum() * (0.8 if name == "srgnn" else 1)
-            sent = run.fit(TWO).curve[0]["bytes_sent"]
+            sent = run.fit(TWO).curve[0].bytes_sent
             show(f"{name}, {items:,} items: MB that a worker sends in a step", sent / 1e6 / (examples / batch))

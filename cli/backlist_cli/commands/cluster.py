@@ -41,7 +41,7 @@ def tune(
     """Search settings on validation data with Ray Tune. Each trial has one worker; those that you --set stay fixed."""
     import yaml
 
-    from backlist_cli.output import display, narration
+    from backlist_cli.output import display, summaries
     from backlist_trainer import api
     from backlist_trainer.training.compute import Compute
     from backlist_trainer.training.tuning import search
@@ -50,12 +50,12 @@ def tune(
     api.check_writable(output)
     given, options = configuration.settings(), vars(sides) | vars(reading)
     run = api.plan_run(
-        events, method, options.pop("items"), options.pop("users"), given, narration.tell_readings, options
+        events, method, options.pop("items"), options.pop("users"), given, summaries.print_readings, options
     )
     with display.progress() as progress:
         ranking = search(run, given, objective, trials, Compute(**vars(machines)), progress)
     output.write_text(yaml.safe_dump(given | ranking[0]["settings"]))
-    narration.tell_trials(ranking)
+    summaries.print_trials(ranking)
     display.say(f"Wrote the first to {output}: pass --method {run.method.name} --config {output} to `backlist train`")
 
 

@@ -49,11 +49,11 @@ def demo(
 @with_groups
 def inspect(events: EventsArgument, sides: SideFiles, reading: ReaderFlags, as_json: JsonOption = False) -> None:
     """Show how a log is read. That is its columns' roles, its counts, what is dropped and which methods suit it."""
-    from backlist_cli.output import narration
+    from backlist_cli.output import summaries
     from backlist_trainer import api
 
     facts = api.inspect(events, **vars(sides), **vars(reading))
-    print(json.dumps(facts, indent=1)) if as_json else narration.tell_inspection(facts)
+    print(json.dumps(facts, indent=1)) if as_json else summaries.print_inspection(facts)
 
 
 @app.command()
@@ -73,7 +73,7 @@ def train(
     reading: ReaderFlags,
 ) -> None:
     """Fit a model, calibrate its novelty modes and publish it. Exits with 3 if the version fails the gate."""
-    from backlist_cli.output import display, narration
+    from backlist_cli.output import display, summaries
     from backlist_trainer import api
 
     configure_process_for_training()
@@ -88,10 +88,10 @@ def train(
             settings=configuration.settings(),
             report=report,
             progress=progress,
-            on_read=narration.tell_readings,
+            on_read=summaries.print_readings,
             **vars(sides) | vars(machines) | vars(reading),
         )
-    narration.tell_release(release, store)
+    summaries.print_release(release, store)
     if release.label is None:
         raise typer.Exit(GATE_STATUS)
 
@@ -114,7 +114,7 @@ def evaluate(
 ) -> None:
     """Measure a stored model on later events. Each mode stands beside the baselines."""
     from backlist.bundle.metrics import Results
-    from backlist_cli.output import narration
+    from backlist_cli.output import summaries
     from backlist_trainer import api
 
     figures = api.evaluate(
@@ -128,7 +128,7 @@ def evaluate(
         report=report,
         **dial.given() | vars(reading),
     )
-    print(json.dumps(figures, indent=1)) if as_json else narration.tell_results(
+    print(json.dumps(figures, indent=1)) if as_json else summaries.print_results(
         Results.model_validate(figures, extra="ignore")
     )
 
@@ -153,7 +153,7 @@ def compare(
     reading: ReaderFlags,
 ) -> None:
     """Rank the methods that suit a log, trained on one split."""
-    from backlist_cli.output import display, narration
+    from backlist_cli.output import display, summaries
     from backlist_trainer import api
 
     configure_process_for_training()
@@ -168,7 +168,7 @@ def compare(
             count=count,
             settings=configuration.settings(),
             progress=progress,
-            on_read=narration.tell_readings,
+            on_read=summaries.print_readings,
             **vars(sides) | vars(machines) | vars(reading),
         )
-    print(json.dumps(figures, indent=1)) if as_json else narration.tell_comparison(figures)
+    print(json.dumps(figures, indent=1)) if as_json else summaries.print_comparison(figures)

@@ -14,7 +14,7 @@ from backlist_cli.options import (
     JsonOption,
     LabelOption,
     ModelOption,
-    Reading,
+    ReaderFlags,
     StoreOption,
     VersionOption,
     pairs,
@@ -95,7 +95,7 @@ def export(
     dial: Dial,
     version: VersionOption = None,
     label: LabelOption = None,
-    reading: Reading,
+    reading: ReaderFlags,
 ) -> None:
     """Write a list for every user, or for every session of a file."""
     from backlist_cli.output import display

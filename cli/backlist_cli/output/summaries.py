@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from backlist.bundle.metrics import RELEVANCE_ONLY, STALE_DAYS, Results
 from backlist_cli.output.display import percent, remark, say, table
-from backlist_trainer.readers.options import Reading
+from backlist_trainer.readers.options import ReadReport
 
 if TYPE_CHECKING:
     from backlist_trainer.training.release import Release
 
 
-def tell_readings(readings: dict[str, Reading]) -> None:
+def print_readings(readings: dict[str, ReadReport]) -> None:
     """Prints how each input file was read, to standard error."""
     for kind, reading in readings.items():
         roles = ", ".join(f"{role}={name}" for name, role in reading.columns.items() if role not in (None, "attribute"))
@@ -20,9 +20,9 @@ def tell_readings(readings: dict[str, Reading]) -> None:
             remark(f"  {line}")
 
 
-def tell_inspection(facts: dict[str, Any]) -> None:
+def print_inspection(facts: dict[str, Any]) -> None:
     """Prints what `inspect` found in a log, and which methods suit it."""
-    _tell_file(facts)
+    _print_file(facts)
     say()
     say(", ".join(f"{facts[name]:,} {name}" for name in ("events", "items", "users", "sessions")))
     if span := facts["time_range"]:
@@ -35,12 +35,12 @@ def tell_inspection(facts: dict[str, Any]) -> None:
     for kind in ("item", "user"):
         if own := facts.get(f"{kind}_file"):
             say()
-            _tell_file(own)
+            _print_file(own)
     say()
     table(["Method", "Suits this log?"], [[name, problem or "yes"] for name, problem in facts["objections"].items()])
 
 
-def _tell_file(reading: dict[str, Any]) -> None:
+def _print_file(reading: dict[str, Any]) -> None:
     for description in reading["files"]:
         say(description)
     table(["Column", "Role"], [[name, role or "not used"] for name, role in reading["columns"].items()])
@@ -53,7 +53,7 @@ def _treatments(reading: dict[str, Any]) -> list[str]:
     return [*(f"dropped {rows:,}: {reason}" for reason, rows in reading["dropped"].items()), *reading["notes"]]
 
 
-def tell_results(results: Results) -> None:
+def print_results(results: Results) -> None:
     """Prints the metrics of each mode and baseline."""
     count = results.count
     cases = f"{results.targets:,} events in {results.cases:,} cases"
@@ -74,12 +74,12 @@ def tell_results(results: Results) -> None:
         say(f"Ratings: MAE {errors.mae:.4f}, RMSE {errors.rmse:.4f}")
 
 
-def tell_release(release: "Release", store: str) -> None:
+def print_release(release: "Release", store: str) -> None:
     """Prints a new version's metrics and catalogue, and whether it took its label."""
     bundle = release.trained.bundle
     manifest = bundle.manifest
     facts = manifest.measured.catalogue
-    tell_results(manifest.measured)
+    print_results(manifest.measured)
     say(f"Index: {manifest.index.factory}, recall@30 {manifest.index.recall:.4f}; {facts.live:,} live items")
     if facts.retired:
         say(f"{facts.retired:,} items are retired: they count in histories, and are never listed")
@@ -108,7 +108,7 @@ def tell_release(release: "Release", store: str) -> None:
     remark(f"To promote it anyway: {shlex.join(command)}")
 
 
-def tell_comparison(figures: dict[str, Any]) -> None:
+def print_comparison(figures: dict[str, Any]) -> None:
     """Prints the methods that `compare` trained, best first."""
     count = figures["count"]
     say(f"Task: {figures['task']}; {figures['protocol']}; exclude_seen={figures['exclude_seen']}")
@@ -142,7 +142,7 @@ def tell_comparison(figures: dict[str, Any]) -> None:
         say(f"Skipped: {problem}")
 
 
-def tell_trials(trials: list[dict[str, Any]]) -> None:
+def print_trials(trials: list[dict[str, Any]]) -> None:
     """Prints each trial of `tune`, with its settings."""
     metrics = ("hit_rate", "balanced_hit_rate", "balanced_tail_share")
     rows = ([*(percent(trial[metric]) for metric in metrics), *trial["settings"].values()] for trial in trials)
