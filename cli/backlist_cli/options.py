@@ -76,9 +76,6 @@ class ReaderFlags:
     idle_minutes: Annotated[float, Option(help="The gap that ends a session, where the log has none.")] = 30
 
 
-Reading = ReaderFlags  # The name that commands/lists.py imports.
-
-
 @dataclass(frozen=True)
 class SideFiles:
     """Holds the options for the item file and the user file."""

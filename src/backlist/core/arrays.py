@@ -126,8 +126,8 @@ class Ragged:
 
     def found_in(self, others: "Ragged") -> Mask:
         """Flags each value that the same row of `others` has too."""
-        width = max(self.values.max(initial=0), others.values.max(initial=0)) + 2  # With room for -1.
-        return np.isin(self.row_of_value * width + self.values, others.row_of_value * width + others.values)
+        width = int(max(self.values.max(initial=0), others.values.max(initial=0))) + 2  # With room for -1.
+        return _found_in(self.values, self.offsets, others.values, others.offsets, width)
 
     def where(self, keep: Mask) -> "Ragged":
         """Returns the same rows with only the values to keep."""
@@ -167,3 +167,26 @@ def group_order(groups: Array, count: int) -> Ints:
         order[ends[groups[position]]] = position
         ends[groups[position]] += 1
     return order
+
+
+@kernel
+def first_of_equals(values: Array, offsets: Ints) -> Ints:
+    """Returns, for each value, the position at which its row first has it. Values are not negative."""
+    firsts, latest = np.empty(len(values), np.int64), np.full(values.max() + 1 if len(values) else 0, -1)
+    for row in range(len(offsets) - 1):
+        for position in range(offsets[row], offsets[row + 1]):
+            if latest[values[position]] < offsets[row]:
+                latest[values[position]] = position
+            firsts[position] = latest[values[position]]
+    return firsts
+
+
+@kernel
+def _found_in(values: Array, offsets: Ints, others: Array, other_offsets: Ints, width: int) -> Mask:
+    flags, latest_row = np.empty(len(values), np.bool_), np.full(width, -1)
+    for row in range(len(offsets) - 1):
+        for position in range(other_offsets[row], other_offsets[row + 1]):
+            latest_row[others[position]] = row
+        for position in range(offsets[row], offsets[row + 1]):
+            flags[position] = latest_row[values[position]] == row
+    return flags

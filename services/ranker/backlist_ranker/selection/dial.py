@@ -55,14 +55,6 @@ def _mix(relevance_terms: Floats, novelty_terms: Floats, row: int, size: int, x:
 
 
 @kernel
-def _rank(keys: Array, size: int, place: int) -> int:
-    ahead = 0
-    for other in range(size):
-        ahead += (keys[other] > keys[place]) | ((keys[other] == keys[place]) & (other < place))
-    return ahead
-
-
-@kernel
 def _select(
     pools: Ints, sizes: Ints, terms: tuple[Floats, Floats, Floats, Floats], xs: Array, count: int, by_relevance: bool
 ) -> tuple[Ints, Floats]:
@@ -90,9 +82,21 @@ def _ranks_by_x(
 ) -> Array:
     ranks = np.empty((len(rows), len(xs)), np.int16)
     keys = np.empty(relevance_terms.shape[1], np.float32)
+    table, ahead = np.empty((len(keys), len(xs)), np.float32), np.empty(len(xs), np.int32)
     for target in range(len(rows)):
-        size = sizes[rows[target]]
+        row, place = rows[target], places[target]
+        if target == 0 or row != rows[target - 1]:
+            for step in range(len(xs)):
+                _mix(relevance_terms, novelty_terms, row, sizes[row], xs[step], keys)
+                for other in range(sizes[row]):
+                    table[other, step] = keys[other]
+        ahead[:] = 0
+        for other in range(place):
+            for step in range(len(xs)):
+                ahead[step] += table[other, step] >= table[place, step]
+        for other in range(place + 1, sizes[row]):
+            for step in range(len(xs)):
+                ahead[step] += table[other, step] > table[place, step]
         for step in range(len(xs)):
-            _mix(relevance_terms, novelty_terms, rows[target], size, xs[step], keys)
-            ranks[target, step] = _rank(keys, size, places[target])
+            ranks[target, step] = ahead[step]
     return ranks

@@ -1,11 +1,12 @@
 """Turns a log into subjects and test cases, and those from the log's numbering into a bundle's."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.core.arrays import Floats, Ints, Mask, Ragged, spans
+from backlist.core.arrays import Floats, Ints, Mask, Ragged, offsets_of, spans
 from backlist.core.choices import Audience
 from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Subjects
@@ -34,9 +35,10 @@ class Cases:
         ratings = None if self.ratings is None else self.ratings[positions]
         return Cases(self.subjects.take(rows), targets, self.groups[rows], ratings)
 
-    def sample(self, most: int) -> "Cases":
-        """Returns at most this many cases, in their order and always the same ones."""
-        return self.take(np.sort(np.random.default_rng(0).permutation(len(self))[:most]))
+    def sample(self, most: int, most_targets: float = math.inf) -> "Cases":
+        """Returns at most this many cases with about this many targets, in their order and always the same ones."""
+        rows = np.random.default_rng(0).permutation(len(self))[:most]
+        return self.take(np.sort(rows[offsets_of(self.targets.lengths[rows])[:-1] < most_targets]))
 
     def with_targets(self, keep: Mask) -> "Cases":
         """Returns only the targets to keep, and the cases that still have one."""

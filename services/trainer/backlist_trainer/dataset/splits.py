@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backlist.core.arrays import Ints, Mask, Ragged, offsets_of
+from backlist.core.arrays import Ints, Mask, Ragged, first_of_equals, offsets_of
 from backlist.core.choices import Audience
 from backlist_trainer.dataset.events import NONE, EventLog
 from backlist_trainer.dataset.visitors import ordinary_size, visitors_of
@@ -58,20 +58,17 @@ def latest_of_each_user(log: EventLog, counts: Ints, random: np.random.Generator
     """
     rows = log.user_rows()
     owners = rows.row_of_value
-    pairs = owners * len(log.item_ids) + log.items[rows.values]
-    _, firsts, pair_of_event = np.unique(pairs, return_index=True, return_inverse=True)
+    firsts = first_of_equals(log.items[rows.values], rows.offsets)
     # Events of one moment have no order, and a file's is often that of the item ids.
     times = [] if log.times is None else [log.times[rows.values]]
-    order = np.lexsort((random.random(len(pairs))[firsts][pair_of_event], *times, owners))
-    is_first = np.zeros(len(pairs), bool)
-    is_first[firsts] = True
-    met = offsets_of(is_first[order])
+    order = np.lexsort((random.random(len(firsts))[firsts], *times, owners))
+    met = offsets_of(firsts[order] == order)
     item_counts = np.diff(met[rows.offsets])
     kept = met[rows.offsets[:-1]] + np.maximum(item_counts - counts, 1)
-    is_late = np.empty(len(pairs), bool)
+    is_late = np.empty(len(firsts), bool)
     is_late[order] = met[1:] > kept[owners]
     # Returns to older items are held out too, but no more of them than one visitor may have.
-    returns = rows.where(is_late & ~is_late[firsts][pair_of_event])
+    returns = rows.where(is_late & ~is_late[firsts])
     most = _most_of_one_visitor(rows.where(is_late).lengths, int(is_late.sum()))
     held_out = np.zeros(len(log), bool)
     held_out[rows.values] = is_late

@@ -91,6 +91,14 @@ class Predictions:
         items, logits = self.pools.items[:, :size].copy(), self.pools.logits[:, :size].copy()
         return replace(self, pools=ScoredCandidates(items, logits, np.minimum(self.pools.sizes, size)))
 
+    def hiding_last(self) -> "Predictions":
+        """Turns pools that hide no seen item into those of `exclude_seen=last`, which are one item smaller."""
+        pools, last = self.pools, self.bundle.histories.seen(self.cases.subjects)[1]
+        is_last = (pools.items == last[:, np.newaxis]) & (np.arange(self.pool_size) < pools.sizes[:, np.newaxis])
+        kept = pools.reordered(np.where(is_last, -np.inf, pools.logits), self.pool_size - 1)
+        kept.sizes = np.minimum(kept.sizes, pools.sizes - is_last.any(1))
+        return replace(self, pools=kept, exclude_seen="last")
+
     def terms(self, scoring: Scoring) -> ScoreTerms:
         """Runs the ranker's novelty stage."""
         return self._novelty.terms(self.pools, self.profiles, scoring)

@@ -17,7 +17,7 @@ from backlist_trainer.dataset.events import NONE, EventLog
 from backlist_trainer.evaluation.baselines import Ranked
 from backlist_trainer.evaluation.predictions import Predictions
 
-_MOST_CASES = 3000
+_MOST_CASES, _MOST_TARGETS = 3000, 10_000
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Replay:
 
     def sample(self) -> "Replay":
         """Keeps as many cases as a check needs."""
-        return replace(self, cases=self.cases.sample(_MOST_CASES), times=None)
+        return replace(self, cases=self.cases.sample(_MOST_CASES, _MOST_TARGETS), times=None)
 
     def known_to(self, bundle: Bundle) -> "Replay":
         """Keeps the events whose item this version can list."""

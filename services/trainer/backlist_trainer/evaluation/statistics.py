@@ -7,16 +7,17 @@ from backlist.core.arrays import Array, Ints
 Z_95 = 1.96
 
 
-def standard_errors(sums: Array, sizes: Ints, all_sizes: Ints) -> Array:
-    """Returns the cluster-robust error of each column's mean. `sums` and `sizes` may leave out groups of zeros."""
-    total = all_sizes.sum()
-    means = sums.sum(0) / total
-    squares = np.square(sums, dtype=np.float64).sum(0) - 2 * means * (sizes @ sums) + means**2 * (all_sizes @ all_sizes)
-    errors: Array = np.sqrt(np.maximum(squares, 0)) / total
+def clustered_errors(sums: Array, squares: Array, weighted: Array, sizes: Ints) -> Array:
+    """Returns the cluster-robust standard errors of means.
+
+    It takes three sums over the groups: of a group's total, of that squared, and of that times the group's size.
+    """
+    means = sums / sizes.sum()
+    errors: Array = np.sqrt(np.maximum(squares - 2 * means * weighted + means**2 * (sizes @ sizes), 0)) / sizes.sum()
     return errors
 
 
 def standard_error(values: Array, groups: Ints) -> float:
     """Returns the cluster-robust standard error of the values' mean."""
-    sizes = np.bincount(groups)
-    return float(standard_errors(np.bincount(groups, values)[:, np.newaxis], sizes, sizes)[0])
+    totals, sizes = np.bincount(groups, values), np.bincount(groups)
+    return float(clustered_errors(totals.sum(), totals @ totals, totals @ sizes, sizes))

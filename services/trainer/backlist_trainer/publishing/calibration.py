@@ -8,13 +8,13 @@ import numpy as np
 from backlist.bundle import Bundle
 from backlist.bundle.manifest import Calibration, ModeXs
 from backlist.bundle.metrics import OperatingPoint
-from backlist.core.arrays import Array, Ints
+from backlist.core.arrays import Array, Ints, kernel
 from backlist.core.choices import EXCLUDE_SEEN, MODES, SCORINGS, ExcludeSeen, Mode
 from backlist.core.queries import Source
 from backlist_trainer.dataset.cases import Cases
 from backlist_trainer.evaluation.metrics import MISSED
 from backlist_trainer.evaluation.predictions import Predictions
-from backlist_trainer.evaluation.statistics import Z_95, standard_errors
+from backlist_trainer.evaluation.statistics import Z_95, clustered_errors
 from backlist_trainer.fitting.settings import Budget
 
 XS = np.round(np.linspace(1, -1, 201), 2)
@@ -22,17 +22,17 @@ XS = np.round(np.linspace(1, -1, 201), 2)
 _COUNTS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 150)
 _REPORTED_COUNTS = (5, 10, 20)
 # Requests that depart from the model's defaults are calibrated for these pools, on fewer cases and fewer xs.
-_OTHER_POOLS, _OTHER_CASES, _OTHER_XS = (75, 200), 10_000, XS[::5]
+_OTHER_POOLS, _OTHER_CASES, _OTHER_TARGETS, _OTHER_XS = (75, 200), 10_000, 20_000, XS[::5]
 # At one x, a model that has caught up loses more hits than validation says: 11 to 18% more, on a split
 # within Diginetica's training data.
 _CATCH_UP_RESERVE = 0.15
 
 
-def validation_predictions(bundle: Bundle, cases: Cases, pool: int, exclude_seen: ExcludeSeen) -> Predictions:
-    """Ranks the validation cases. A user's return to an item that the list must hide is no miss, and is left out."""
+def reachable(bundle: Bundle, cases: Cases, exclude_seen: ExcludeSeen) -> Cases:
+    """Leaves out a user's return to an item that the list must hide, which is no miss of the model's."""
     if exclude_seen == "all" and bundle.audience == "users":
-        cases = cases.with_targets(~cases.targets.found_in(bundle.histories.seen(cases.subjects)[0]))
-    return Predictions.run(bundle, cases, pool, exclude_seen)
+        return cases.with_targets(~cases.targets.found_in(bundle.histories.seen(cases.subjects)[0]))
+    return cases
 
 
 def calibrate(usual: Predictions, cases: Cases, budgets: dict[Mode, Budget], catches_up: bool) -> ModeXs:
@@ -53,11 +53,14 @@ def calibrate(usual: Predictions, cases: Cases, budgets: dict[Mode, Budget], cat
 def _all_predictions(usual: Predictions, cases: Cases) -> Iterator[tuple[Predictions, Array]]:
     """One for each pool and `exclude_seen`, with the xs to try."""
     yield usual, XS
-    sample, pools = cases.sample(_OTHER_CASES), sorted({usual.pool_size, *_OTHER_POOLS})
-    for exclude_seen in EXCLUDE_SEEN:
-        widest = validation_predictions(usual.bundle, sample, pools[-1], exclude_seen)
+    bundle, pools = usual.bundle, sorted({usual.pool_size, *_OTHER_POOLS})
+    sample = cases.sample(_OTHER_CASES, _OTHER_TARGETS).without_dislikes(bundle.manifest.dislikes_below)
+    sample.ratings = None  # Their errors are of no use here.
+    with_repeats = Predictions.run(bundle, sample, pools[-1] + 1, "none")
+    without_repeats = Predictions.run(bundle, reachable(bundle, sample, "all"), pools[-1], "all")
+    for widest in (with_repeats, with_repeats.hiding_last(), without_repeats):
         for pool in pools:
-            if (exclude_seen, pool) != (usual.exclude_seen, usual.pool_size):
+            if (widest.exclude_seen, pool) != (usual.exclude_seen, usual.pool_size):
                 yield widest.narrowed(pool), _OTHER_XS
 
 
@@ -79,13 +82,28 @@ def operating_points(usual: Predictions, mode_xs: ModeXs) -> Calibration:
 def loss_bounds(hits: Array, groups: Ints, group_sizes: Ints) -> tuple[float, Array]:
     """Returns the hit rate at the first x, and an upper bound on what each x loses of it. `groups` is sorted."""
     total = group_sizes.sum()
-    lost = hits[:, :1].astype(np.int8) - hits
-    changed = lost.any(1)
-    present, starts = np.unique(groups[changed], return_index=True)
-    by_group = np.add.reduceat(lost[changed], starts, dtype=np.int32) if len(starts) else lost[:0]
-    errors = standard_errors(by_group, group_sizes[present], group_sizes)
+    sums, squares, weighted = _lost_by_group(hits, groups, group_sizes)
+    errors = clustered_errors(sums, squares, weighted, group_sizes)
     # Seeing no change in a few cases proves little, so the error is at least that of one case.
-    return hits[:, 0].sum() / total, by_group.sum(0) / total + Z_95 * np.hypot(errors, 1 / total)
+    return hits[:, 0].sum() / total, sums / total + Z_95 * np.hypot(errors, 1 / total)
+
+
+@kernel
+def _lost_by_group(hits: Array, groups: Ints, group_sizes: Ints) -> tuple[Array, Array, Array]:
+    """Counts the hits that each group loses at each x, and returns the three sums that `clustered_errors` takes."""
+    sums, squares, weighted = np.zeros(hits.shape[1]), np.zeros(hits.shape[1]), np.zeros(hits.shape[1])
+    lost = np.zeros(hits.shape[1], np.int32)
+    for target in range(len(hits)):
+        for step in range(len(lost)):
+            lost[step] += np.int32(hits[target, 0]) - np.int32(hits[target, step])
+        if target + 1 == len(hits) or groups[target + 1] != groups[target]:
+            size = group_sizes[groups[target]]
+            for step in range(len(lost)):
+                sums[step] += lost[step]
+                squares[step] += lost[step] * lost[step]
+                weighted[step] += lost[step] * size
+                lost[step] = 0
+    return sums, squares, weighted
 
 
 def furthest_x(losses: Array, budget: float, xs: Array = XS) -> float:

@@ -46,6 +46,3 @@ class ReadReport:
         """Adds a remark for the user, unless it is already there."""
         if text not in self.notes:
             self.notes.append(text)
-
-
-Reading = ReadReport  # The name that backlist_cli.output.narration imports.

@@ -1,5 +1,6 @@
 """From a data set to a bundle: split, fit, calibrate on the held-out part, catch up, index."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -14,6 +15,7 @@ from backlist.errors import InputError
 from backlist.limits import DEFAULT_COUNT
 from backlist_ranker.selection.options import default_pool
 from backlist_trainer.cluster.connection import ray_session
+from backlist_trainer.dataset.cases import Cases
 from backlist_trainer.dataset.events import Dataset, EventLog, Table
 from backlist_trainer.dataset.feedback import dislike_threshold, disliked_items, rated_below, with_dislikers
 from backlist_trainer.dataset.splits import describe_split, hold_out
@@ -28,7 +30,7 @@ from backlist_trainer.fitting.settings import Settings
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.suitability import objection
 from backlist_trainer.publishing.assembly import Assembler
-from backlist_trainer.publishing.calibration import calibrate, fit_temperature, operating_points, validation_predictions
+from backlist_trainer.publishing.calibration import calibrate, fit_temperature, operating_points, reachable
 from backlist_trainer.publishing.catalogue import Unfitted, idle_items, live_items
 from backlist_trainer.training.checkpoints import StoredCheckpoint
 from backlist_trainer.training.compute import Compute
@@ -94,25 +96,19 @@ class Run:
         assembler = Assembler(self.dataset, self.method, self.settings, log.take(held_out), self.unfitted)
         progress("Calibrating the novelty modes", None, "")
         bundle, cases = assembler.assemble(fitted.validated, log.take(~held_out))
-        predictions = validation_predictions(
-            bundle, cases, default_pool(bundle.manifest, DEFAULT_COUNT), self.settings.exclude_seen
-        )
-        if not fitted.validated.scores_are_logits:
-            bundle.amend(
-                ranking=bundle.manifest.ranking.model_copy(update={"temperature": fit_temperature(predictions)})
-            )
-        mode_xs = calibrate(predictions, cases, self.settings.budgets, self.settings.catch_up)
-        bundle.amend(mode_xs=mode_xs, calibration=operating_points(predictions, mode_xs))
-        figures = summarise(
-            predictions, f"{describe_split(log, self.method.audience)}, {FULL_RANKING}", every_metric=False
-        )
-
-        final, measured = bundle, bundle.manifest
-        if self.settings.catch_up:
-            progress("Building the index", None, "")
-            final, _ = assembler.assemble(fitted.final, log, measured.index.factory)
-            ranking = final.manifest.ranking.model_copy(update={"temperature": measured.ranking.temperature})
-            final.amend(mode_xs=mode_xs, calibration=measured.calibration, ranking=ranking)
+        final = bundle
+        # Calibration leaves a core idle for much of its time, and so does building an index.
+        with ThreadPoolExecutor(1) as builder:
+            if self.settings.catch_up:
+                building = builder.submit(assembler.assemble, fitted.final, log, bundle.manifest.index.factory)
+            predictions = self._calibrate(bundle, cases, fitted)
+            protocol = f"{describe_split(log, self.method.audience)}, {FULL_RANKING}"
+            figures, measured = summarise(predictions, protocol, every_metric=False), bundle.manifest
+            if self.settings.catch_up:
+                progress("Building the index", None, "")
+                final, _ = building.result()
+                ranking = final.manifest.ranking.model_copy(update={"temperature": measured.ranking.temperature})
+                final.amend(mode_xs=measured.mode_xs, calibration=measured.calibration, ranking=ranking)
         metrics = TrainingMetrics(
             **figures.model_dump(),
             catalogue=self._catalogue_facts(final, predictions),
@@ -122,6 +118,17 @@ class Run:
         for own in (bundle, final):
             own.amend(metrics=metrics)
         return Trained(final, predictions)
+
+    def _calibrate(self, bundle: Bundle, cases: Cases, fitted: Fitted) -> Predictions:
+        """Gives the validated bundle its temperature and its modes, and returns its predictions."""
+        exclude_seen, pool = self.settings.exclude_seen, default_pool(bundle.manifest, DEFAULT_COUNT)
+        predictions = Predictions.run(bundle, reachable(bundle, cases, exclude_seen), pool, exclude_seen)
+        if not fitted.validated.scores_are_logits:
+            ranking = bundle.manifest.ranking.model_copy(update={"temperature": fit_temperature(predictions)})
+            bundle.amend(ranking=ranking)
+        mode_xs = calibrate(predictions, cases, self.settings.budgets, self.settings.catch_up)
+        bundle.amend(mode_xs=mode_xs, calibration=operating_points(predictions, mode_xs))
+        return predictions
 
     def _catalogue_facts(self, bundle: Bundle, predictions: Predictions) -> CatalogueFacts:
         log, catalogue = self.task.log, bundle.catalogue
