@@ -33,8 +33,9 @@ def test_a_private_cluster_stays_on_loopback_and_reports_to_nobody(shop, tmp_pat
                     addresses |= {
                         address.ip for one in member.net_connections() for address in (one.laddr, one.raddr) if address
                     }
-                    if member.name() == "gcs_server":
-                        heads = member.environ()
+                    # The environment reads as empty while the program is still being loaded.
+                    if member.name() == "gcs_server" and (variables := member.environ()):
+                        heads = variables
                         has_bootstrap_file = Path(heads["HOME"], "ray_bootstrap_config.yaml").exists()
                         heads |= {"bootstrap": has_bootstrap_file}
     assert process.returncode == 0
