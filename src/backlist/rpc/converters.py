@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import repeat
 from typing import TypeVar, cast
 
 import numpy as np
@@ -35,7 +36,7 @@ def positions_by_key(keys: Iterable[Key]) -> dict[Key, list[int]]:
 
 def read_subjects(bundle: Bundle, messages: Sequence[pb.Subject]) -> tuple[Subjects, UnknownIds]:
     """Looks the subjects' ids up. It also returns each subject's ids that the catalogue does not have."""
-    row_of = bundle.catalogue.rows.get
+    row_of, unknowns = bundle.catalogue.rows.get, repeat(UNKNOWN)
     histories: list[list[int]] = []
     sessions: list[list[int]] = []
     ratings: list[float] = []
@@ -43,13 +44,13 @@ def read_subjects(bundle: Bundle, messages: Sequence[pb.Subject]) -> tuple[Subje
     unknown: UnknownIds = []
     for subject in messages:
         ids = subject.session[:]
-        session, history = [row_of(item_id, UNKNOWN) for item_id in ids], []
+        session, history = list(map(row_of, ids, unknowns)), []
         if subject.history:
             events = subject.history[:]
             if all(event.HasField("time") for event in events):
                 events.sort(key=lambda event: event.time)
             earlier = [event.item_id for event in events]
-            ids, history = earlier + ids, [row_of(item_id, UNKNOWN) for item_id in earlier]
+            ids, history = earlier + ids, list(map(row_of, earlier, unknowns))
             known = (event for event, row in zip(events, history, strict=True) if row != UNKNOWN)
             ratings += [event.rating if event.HasField("rating") else math.nan for event in known]
         last.append(session[-1] if session else history[-1] if history else UNKNOWN)
@@ -60,13 +61,15 @@ def read_subjects(bundle: Bundle, messages: Sequence[pb.Subject]) -> tuple[Subje
             unknown.append([])
         histories.append(history)
         sessions.append(session)
+    # Reading a field costs more than anything done with it here, so those that the model cannot use stay unread.
+    users = bundle.users.rows_of([subject.user_id for subject in messages] if bundle.users else [""] * len(messages))
     subjects = Subjects(
-        bundle.users.rows_of([subject.user_id for subject in messages]),
+        users,
         Ragged.of(histories) if ratings else Ragged.empty(len(messages)),
         Ragged.of(sessions),
         np.array(last, np.int64),
         np.array(ratings, np.float32) if ratings else None,
-        [subject.attributes for subject in messages],
+        [subject.attributes for subject in messages] if bundle.clusters else None,
     )
     return subjects, unknown
 

@@ -13,9 +13,10 @@ def check_subject(subject: pb.Subject) -> int:
     """Returns the subject's number of events, or raises InputError."""
     history = subject.history
     events = len(subject.session) + len(history)
-    limits.check_size("events in a subject", events, limits.MAX_SUBJECT_EVENTS)
-    limits.check_size("attributes", len(subject.attributes), limits.MAX_ATTRIBUTES)
-    for event in history[:]:
+    if events > limits.MAX_SUBJECT_EVENTS or len(subject.attributes) > limits.MAX_ATTRIBUTES:
+        limits.check_size("events in a subject", events, limits.MAX_SUBJECT_EVENTS)
+        limits.check_size("attributes", len(subject.attributes), limits.MAX_ATTRIBUTES)
+    for event in history[:] if history else ():
         if not abs(event.rating) <= _LARGEST_RATING:
             raise InputError(f"a rating must be a finite number, not {event.rating}")
         if not _EARLIEST_TIME <= event.time <= _LATEST_TIME:

@@ -15,7 +15,7 @@ import pytest
 from backlist.host.temporary import temporary_folder
 from backlist.store import Store
 from backlist.store.blobs import Blobs
-from backlist_trainer.training.compute import StoredCheckpoint
+from backlist_trainer.training.checkpoints import StoredCheckpoint
 from support import BACKLIST, eventually, started
 
 TRAINER, SERVER, STRANGER, SHARED_GROUP = 20001, 20002, 20003, 20004

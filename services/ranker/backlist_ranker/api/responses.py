@@ -1,6 +1,8 @@
 """Writes lists as the API's messages."""
 
+from collections import deque
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -22,23 +24,27 @@ class ListWriter:
 
     def write(self, lists: Lists, unknown: UnknownIds, options: Options, responses: Sequence[ListResponse]) -> None:
         """Writes each list into the response beside it."""
-        scoring, sizes, xs = SCORING_NUMBERS[options.scoring], lists.sizes.tolist(), lists.xs.tolist()
-        # Each is [lists, length]. Converting whole tables is quicker than slicing them row by row.
-        ids, scores = self._ids.take(lists.items).tolist(), lists.scores.tolist()
-        relevances, novelties = lists.relevance.tolist(), lists.novelty.tolist()
-        for row, (response, source) in enumerate(zip(responses, lists.sources.tolist(), strict=True)):
+        scoring, length = SCORING_NUMBERS[options.scoring], lists.items.shape[1]
+        # One pass over all lists' entries. A memoryview yields floats without making a Python list of them.
+        ids = self._ids.take(lists.items.ravel()).tolist()
+        entries = zip(
+            ids, lists.scores.ravel().data, lists.relevance.ravel().data, lists.novelty.ravel().data, strict=True
+        )
+        facts = zip(responses, lists.sizes.tolist(), lists.sources.tolist(), lists.xs.tolist(), strict=True)
+        for row, (response, size, source, x) in enumerate(facts):
             add = response.items.add
-            listed = zip(ids[row][: sizes[row]], scores[row], relevances[row], novelties[row], strict=False)
-            for item_id, score, relevance, novelty in listed:
+            for item_id, score, relevance, novelty in islice(entries, size):
                 item = add()  # Assigning its fields is quicker than passing them as keywords.
                 item.id = item_id
                 item.score = score
                 item.relevance = relevance
                 item.novelty = novelty
+            if size < length:
+                deque(islice(entries, length - size), 0)  # Skips the rest of a short list's row.
             if lists.ratings is not None and source != _FALLBACK:
                 for item, rating in zip(response.items[:], lists.ratings[row].tolist(), strict=False):
                     item.predicted_rating = rating
             response.model_version, response.source = self._version, source
-            response.x, response.scoring = xs[row], scoring
+            response.x, response.scoring = x, scoring
             if unknown[row]:
                 response.unknown_item_ids.extend(unknown[row])

@@ -1,7 +1,8 @@
 """Finds each mode's x: the most novel that, allowing for chance, stays within the mode's budget."""
 
 from collections.abc import Iterator
-from itertools import product
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from backlist.bundle.metrics import OperatingPoint
 from backlist.core.arrays import Array, Ints, kernel
 from backlist.core.choices import EXCLUDE_SEEN, MODES, SCORINGS, ExcludeSeen, Mode
 from backlist.core.queries import Source
+from backlist.host.system import cores
 from backlist_trainer.dataset.cases import Cases
 from backlist_trainer.evaluation.metrics import MISSED
 from backlist_trainer.evaluation.predictions import Predictions
@@ -38,15 +40,25 @@ def reachable(bundle: Bundle, cases: Cases, exclude_seen: ExcludeSeen) -> Cases:
 def calibrate(usual: Predictions, cases: Cases, budgets: dict[Mode, Budget], catches_up: bool) -> ModeXs:
     """Finds each mode's x for the model's defaults, which `usual` has, and for what else a request may ask."""
     spent = 1 - _CATCH_UP_RESERVE * catches_up
-    mode_xs: ModeXs = {scoring: {exclude_seen: {} for exclude_seen in EXCLUDE_SEEN} for scoring in SCORINGS}
-    for (predictions, xs), scoring in product(_all_predictions(usual, cases), SCORINGS):
+
+    def by_count(predictions: Predictions, xs: Array, scoring: Scoring) -> dict[int, dict[Mode, float]]:
         found, ranks = predictions.ranks(predictions.terms(scoring), xs)
-        groups, group_sizes = predictions.metrics.target_groups[found], np.bincount(predictions.metrics.target_groups)
+        groups, chosen = predictions.metrics.target_groups, {}
         for count in (count for count in _COUNTS if count < predictions.pool_size):
-            hit_rate, losses = loss_bounds(ranks < count, groups, group_sizes)
-            mode_xs[scoring][predictions.exclude_seen].setdefault(count, {})[predictions.pool_size] = {
+            hit_rate, losses = loss_bounds(ranks < count, groups[found], np.bincount(groups))
+            chosen[count] = {
                 mode: furthest_x(losses, spent * budgets[mode].allowed_loss(hit_rate), xs) for mode in MODES
             }
+        return chosen
+
+    mode_xs: ModeXs = {scoring: {exclude_seen: {} for exclude_seen in EXCLUDE_SEEN} for scoring in SCORINGS}
+    with ThreadPoolExecutor(cores()) as threads:
+        for predictions, xs in _all_predictions(usual, cases):
+            for scoring, chosen in zip(
+                SCORINGS, threads.map(partial(by_count, predictions, xs), SCORINGS), strict=True
+            ):
+                for count, own in chosen.items():
+                    mode_xs[scoring][predictions.exclude_seen].setdefault(count, {})[predictions.pool_size] = own
     return mode_xs
 
 
