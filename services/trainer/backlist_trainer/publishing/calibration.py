@@ -10,7 +10,7 @@ from backlist.bundle import Bundle
 from backlist.bundle.manifest import Calibration, ModeXs
 from backlist.bundle.metrics import OperatingPoint
 from backlist.core.arrays import Array, Ints, kernel
-from backlist.core.choices import EXCLUDE_SEEN, MODES, SCORINGS, ExcludeSeen, Mode
+from backlist.core.choices import EXCLUDE_SEEN, MODES, SCORINGS, ExcludeSeen, Mode, Scoring
 from backlist.core.queries import Source
 from backlist.host.system import cores
 from backlist_trainer.dataset.cases import Cases
