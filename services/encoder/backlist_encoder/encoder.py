@@ -8,12 +8,16 @@ from typing import Protocol, assert_never
 from backlist.bundle import Bundle
 from backlist.bundle.embedders import LinearFoldIn, RatingFoldIn, SessionNetwork
 from backlist.core import novelty
+from backlist.core.arrays import Ragged
 from backlist.core.queries import Embeddings, Queries, Subjects
 from backlist.rpc.converters import UnknownIds, read_subjects
 from backlist.v1 import types_pb2 as pb
 from backlist_encoder.embedders.linear_fold_in import LinearFoldInEmbedder
 from backlist_encoder.embedders.ratings import RatingsEmbedder
 from backlist_encoder.embedders.session_graph import SessionGraphEmbedder
+
+# A rating is low if it lies in this bottom share of its scale, as one star of five does.
+_LOW_SHARE = 0.2
 
 
 class _Embedder(Protocol):
@@ -49,7 +53,7 @@ class Encoder:
         seen, last = histories.seen(subjects)
         profiles = novelty.profiles(seen.values, seen.offsets, self.bundle.catalogue.rarities, *self._prior)
         embeddings = self._embedder.embed(self._evidence(subjects))
-        return Queries(embeddings, seen, last, histories.disliked(subjects), profiles)
+        return Queries(embeddings, seen, last, histories.disliked(subjects), profiles, self._low_rated(subjects))
 
     def encode_messages(self, messages: Sequence[pb.Subject], deadline: float = math.inf) -> tuple[Queries, UnknownIds]:
         """Returns each subject's query and its unknown ids. Only a remote encoder has a use for the deadline."""
@@ -58,6 +62,14 @@ class Encoder:
 
     def block(self, item_ids: frozenset[str]) -> None:
         """Does nothing: blocked items still count in histories."""
+
+    def _low_rated(self, subjects: Subjects) -> Ragged:
+        """Finds the items that a rating model's neighbour and content terms must pass over."""
+        bundle = self.bundle
+        if bundle.ratings is None or not (bundle.neighbour_term or bundle.content_term):
+            return Ragged.empty(len(subjects))
+        lowest, highest = bundle.ratings.lowest, bundle.ratings.highest
+        return bundle.histories.rated_up_to(subjects, lowest + _LOW_SHARE * (highest - lowest))
 
     def _evidence(self, subjects: Subjects) -> Subjects:
         """A model without ratings takes every event for interest, so it is not shown the dislikes."""

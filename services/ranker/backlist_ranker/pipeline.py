@@ -79,15 +79,16 @@ class Ranker:
             np.array([ranking.population_mean, ranking.population_spread], np.float32), (len(subjects), 1)
         )
         seen, last = bundle.histories.seen(subjects)
-        return Queries(embeddings, seen, last, bundle.histories.disliked(subjects), profiles)
+        return Queries(
+            embeddings, seen, last, bundle.histories.disliked(subjects), profiles, Ragged.empty(len(subjects))
+        )
 
     def _scored(
         self, queries: Queries, candidates: Candidates, hidden: Ragged, eligible: Mask | None, size: int, proposals: int
     ) -> ScoredCandidates:
         terms = None
         if self._terms.any:
-            evidence = Evidence(queries.interests, hidden, self.bundle.catalogue.live if eligible is None else eligible)
-            candidates, terms = self._terms.apply(evidence, candidates, proposals)
+            candidates, terms = self._terms.apply(self._evidence(queries, hidden, eligible), candidates, proposals)
         return self.relevance.score(queries.embeddings, candidates, size, terms)
 
     def _fallback(self, hidden: Ragged, eligible: Mask | None, size: int) -> ScoredCandidates:
@@ -96,8 +97,16 @@ class Ranker:
     def _neighbours(self, queries: Queries, size: int, eligible: Mask | None) -> ScoredCandidates:
         embeddings, depth = queries.embeddings, self._similarity.depth(size)
         embeddings.vectors = self._similarity.vectors(queries.last)
-        candidates = self.retriever.nearest(embeddings, queries.seen, eligible, depth)
-        return self._similarity.score(queries.last, self.relevance.by_product(embeddings, candidates, depth), size)
+        candidates = self.retriever.nearest(embeddings, queries.seen, eligible, depth, with_biases=False)
+        candidates, terms = self.relevance.by_product(embeddings, candidates, depth).as_candidates(), None
+        if self._terms.any:
+            evidence = self._evidence(queries, queries.seen, eligible)
+            candidates, terms = self._terms.apply(evidence, candidates, size, with_popularity=False)
+        logits = self._similarity.logits(queries.last, embeddings, candidates)
+        return ScoredCandidates.best(candidates, logits if terms is None else logits + terms, size)
+
+    def _evidence(self, queries: Queries, hidden: Ragged, eligible: Mask | None) -> Evidence:
+        return Evidence(queries.interests, hidden, self.bundle.catalogue.live if eligible is None else eligible)
 
     def _apply_dial(self, queries: Queries, pool: ScoredCandidates, options: Options) -> Lists:
         terms = self.novelty.terms(pool, queries.profiles, options.scoring)

@@ -19,23 +19,24 @@ from backlist.store.layout import check_name
 from backlist_trainer.dataset.events import Dataset
 from backlist_trainer.fitting.progress import Progress, silent
 from backlist_trainer.fitting.settings import explain
+from backlist_trainer.methods.registry import default_method, load_method
 from backlist_trainer.readers.dataset import read_dataset
-from backlist_trainer.readers.inspection import describe
-from backlist_trainer.readers.options import Reading, ReadOptions
+from backlist_trainer.readers.options import ReadOptions, ReadReport
 from backlist_trainer.readers.roles import ITEMS
 from backlist_trainer.readers.sources import Data
 from backlist_trainer.readers.tables import read_table
+from backlist_trainer.training.inspection import describe
 
 if TYPE_CHECKING:
     from backlist_trainer.training.compute import Compute
     from backlist_trainer.training.release import Release
     from backlist_trainer.training.run import Run
 
-OnRead = Callable[[dict[str, Reading]], None]
+OnRead = Callable[[dict[str, ReadReport]], None]
 
 
 def inspect(events: Data, *, items: Data = None, users: Data = None, **reading: Any) -> dict[str, Any]:
-    """How the data is understood."""
+    """Returns how the data is read, its counts and which methods suit it, as `backlist inspect --json` does."""
     return describe(*read_dataset(events, items, users, read_options(reading)))
 
 
@@ -63,7 +64,8 @@ def train(
     check_writable(report)
     compute, reading = _take_compute(options)
     run = plan_run(events, method, items, users, settings, on_read, reading)
-    release = train_and_publish(run, Store(store, create=True), model, compute, label, share, progress)
+    with compute.torch_threads():
+        release = train_and_publish(run, Store(store, create=True), model, compute, label, share, progress)
     if report:
         from backlist_trainer.evaluation.holdout import Evaluation
         from backlist_trainer.evaluation.report.page import write_report
@@ -84,13 +86,13 @@ def plan_run(
     on_read: OnRead | None,
     reading: dict[str, Any],
 ) -> "Run":
-    from backlist_trainer.methods.registry import load_method
+    """Reads the data, chooses the method and its settings, and returns the run with its validation split."""
     from backlist_trainer.training.run import Run
 
     if method:
         load_method(method).settings.parse(settings or {})  # A slip should not have to wait for a large log.
     dataset, has_sessions = _read(events, items, users, reading, on_read)
-    chosen = load_method(method or ("srgnn" if has_sessions else "pnw"))
+    chosen = load_method(method) if method else default_method("sessions" if has_sessions else "users")
     return Run.plan(dataset, chosen, chosen.settings.parse(settings or {}))
 
 
@@ -111,7 +113,7 @@ def evaluate(
     report: str | Path | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Every metric of a stored model on later events, as `backlist evaluate --json` prints them."""
+    """Returns every metric of a stored model on later events, as `backlist evaluate --json` prints them."""
     from backlist_trainer.evaluation import holdout
 
     check_writable(report)
@@ -150,11 +152,15 @@ def compare(
     from backlist_trainer.evaluation.holdout import Protocol
     from backlist_trainer.training import comparison
 
+    for name in methods or []:
+        load_method(name)  # A slip should not have to wait for a large log.
     compute, reading = _take_compute(options)
     dataset, has_sessions = _read(events, items, users, reading, on_read)
     task = task or ("sessions" if has_sessions and split != "leave-one-out" else "users")
     splits = list(comparison.make_splits(dataset, task, split, folds))
-    return comparison.compare(splits, methods, settings or {}, Protocol(count, negatives=negatives), compute, progress)
+    protocol = Protocol(count, negatives=negatives)
+    with compute.torch_threads():
+        return comparison.compare(splits, methods, settings or {}, protocol, compute, progress)
 
 
 def export(
@@ -191,7 +197,7 @@ def export(
 
 
 def _take_compute(options: dict[str, Any]) -> tuple["Compute", dict[str, Any]]:
-    """Also returns the other options."""
+    """Returns the machines' options as a `Compute`, and the other options."""
     from backlist_trainer.training.compute import Compute
 
     own = options.keys() & Compute.__annotations__
@@ -201,14 +207,15 @@ def _take_compute(options: dict[str, Any]) -> tuple["Compute", dict[str, Any]]:
 def _read(
     events: Data, items: Data, users: Data, reading: dict[str, Any], on_read: OnRead | None
 ) -> tuple[Dataset, bool]:
-    """Also says whether the log names its sessions."""
-    dataset, readings = read_dataset(events, items, users, read_options(reading))
+    """Returns the data set, and whether its log names its sessions."""
+    dataset, reports = read_dataset(events, items, users, read_options(reading))
     if on_read:
-        on_read(readings)
-    return dataset, readings["events"].has_sessions
+        on_read(reports)
+    return dataset, reports["events"].has_sessions
 
 
 def read_options(given: dict[str, Any]) -> ReadOptions:
+    """Returns the reader's options from keyword arguments, or raises an `InputError` that names the wrong one."""
     values = {name: value for name, value in given.items() if value is not None}
     if isinstance(values.get("where"), str):
         values["where"] = [values["where"]]
@@ -221,5 +228,6 @@ def read_options(given: dict[str, Any]) -> ReadOptions:
 
 
 def check_writable(path: str | Path | None) -> None:
+    """Raises an `InputError` unless the path, if there is one, can be a file in a folder that exists."""
     if path and (Path(path).is_dir() or not Path(path).parent.is_dir()):
         raise InputError(f"cannot write {path}: it must be a file in a folder that exists")

@@ -55,8 +55,12 @@ class ListFigures(Headline):
     ndcg_margin: float
     recall_margin: float
 
-    # Training leaves out these slower ones.
+    # A version of format 1 has none of these three.
+    rare_half_share: float | None = None
+    well_shown_share: float | None = None
     gini: float | None = None
+
+    # Training leaves out these slower ones.
     mean_popularity: float | None = None
     intra_list_distance: float | None = None
     unheard_share: float | None = None

@@ -44,6 +44,11 @@ class Histories:
         fresh, ratings = distinct_with_ratings(subjects.history, subjects.ratings)
         return items.beside(fresh.where(ratings < self._dislikes_below))
 
+    def rated_up_to(self, subjects: Subjects, rating: float) -> Ragged:
+        """Returns each subject's items whose latest rating is at most this."""
+        items, ratings = self.rated(subjects)
+        return items.where(ratings <= rating)
+
     def rated(self, subjects: Subjects) -> tuple[Ragged, Floats]:
         """Returns each subject's distinct items, with their latest ratings or NaN."""
         seen, history = self.seen(subjects)[0], subjects.history

@@ -56,10 +56,10 @@ def rarity_match(rarities: Any, mean: Any, spread: Any, width: float, exp: Calla
     return exp((rarities - mean) ** 2 * (-0.5 / (width * spread) ** 2))
 
 
-def tail_mask(clicks: Array) -> Mask:
-    """Flags all but the most popular fifth of the items."""
+def tail_mask(clicks: Array, head_share: float = HEAD_SHARE) -> Mask:
+    """Flags all but the most popular items: by default, all but a fifth."""
     tail = np.ones(len(clicks), bool)
-    tail[np.argsort(-clicks, kind="stable")[: int(HEAD_SHARE * len(clicks))]] = False
+    tail[np.argsort(-clicks, kind="stable")[: int(head_share * len(clicks))]] = False
     return tail
 
 

@@ -103,6 +103,7 @@ class Queries:
     last: Ints  # [queries], the latest seen item or UNKNOWN.
     disliked: Ragged  # Never listed, whatever `exclude_seen` says.
     profiles: Floats  # [queries, 2], the mean and the spread of the rarity of the seen items.
+    low_rated: Ragged  # Seen items with about the lowest rating, which say nothing of what the subject wants.
 
     def __len__(self) -> int:
         return len(self.last)
@@ -110,12 +111,15 @@ class Queries:
     def take(self, rows: Array) -> "Queries":
         """Returns the queries of these rows."""
         seen, disliked = self.seen.take(rows), self.disliked.take(rows)
-        return Queries(self.embeddings.take(rows), seen, self.last[rows], disliked, self.profiles[rows])
+        return Queries(
+            self.embeddings.take(rows), seen, self.last[rows], disliked, self.profiles[rows], self.low_rated.take(rows)
+        )
 
     @property
     def interests(self) -> Ragged:
         """Each subject's seen items, without those that it did not like."""
-        return self.seen.where(~self.seen.found_in(self.disliked)) if len(self.disliked.values) else self.seen
+        unliked = self.disliked.beside(self.low_rated)
+        return self.seen.where(~self.seen.found_in(unliked)) if len(unliked.values) else self.seen
 
     def hidden(self, exclude_seen: ExcludeSeen) -> Ragged:
         """Returns each subject's own items that its list may not hold."""

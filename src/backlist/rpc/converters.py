@@ -1,8 +1,9 @@
-"""Between the API's messages, which hold ids, and batches, which hold a bundle's rows."""
+"""Converts between the API's messages, which hold ids, and batches of arrays, which hold a bundle's rows."""
 
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import repeat
 from typing import TypeVar, cast
 
 import numpy as np
@@ -13,13 +14,16 @@ from backlist.core.arrays import Ragged
 from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Embeddings, Queries, Source, Subjects
 from backlist.errors import InputError
+from backlist.v1 import ranker_pb2
 from backlist.v1 import types_pb2 as pb
 
 # Far above any trained value, and low enough that no inner product overflows.
 _LARGEST_NUMBER = 1e12
 
 Key = TypeVar("Key", bound=Hashable)
-UnknownIds = list[list[str]]
+UnknownIds = list[list[str]]  # For each subject, its item ids that the catalogue does not have.
+ListRequest = ranker_pb2.RecommendRequest | ranker_pb2.RankRequest | ranker_pb2.SimilarItemsRequest
+ListResponse = ranker_pb2.RecommendResponse | ranker_pb2.RankResponse | ranker_pb2.SimilarItemsResponse
 
 
 def positions_by_key(keys: Iterable[Key]) -> dict[Key, list[int]]:
@@ -32,7 +36,7 @@ def positions_by_key(keys: Iterable[Key]) -> dict[Key, list[int]]:
 
 def read_subjects(bundle: Bundle, messages: Sequence[pb.Subject]) -> tuple[Subjects, UnknownIds]:
     """Looks the subjects' ids up. It also returns each subject's ids that the catalogue does not have."""
-    row_of = bundle.catalogue.rows.get
+    row_of, unknowns = bundle.catalogue.rows.get, repeat(UNKNOWN)
     histories: list[list[int]] = []
     sessions: list[list[int]] = []
     ratings: list[float] = []
@@ -40,13 +44,13 @@ def read_subjects(bundle: Bundle, messages: Sequence[pb.Subject]) -> tuple[Subje
     unknown: UnknownIds = []
     for subject in messages:
         ids = subject.session[:]
-        session, history = [row_of(item_id, UNKNOWN) for item_id in ids], []
+        session, history = list(map(row_of, ids, unknowns)), []
         if subject.history:
             events = subject.history[:]
             if all(event.HasField("time") for event in events):
                 events.sort(key=lambda event: event.time)
             earlier = [event.item_id for event in events]
-            ids, history = earlier + ids, [row_of(item_id, UNKNOWN) for item_id in earlier]
+            ids, history = earlier + ids, list(map(row_of, earlier, unknowns))
             known = (event for event, row in zip(events, history, strict=True) if row != UNKNOWN)
             ratings += [event.rating if event.HasField("rating") else math.nan for event in known]
         last.append(session[-1] if session else history[-1] if history else UNKNOWN)
@@ -57,13 +61,15 @@ def read_subjects(bundle: Bundle, messages: Sequence[pb.Subject]) -> tuple[Subje
             unknown.append([])
         histories.append(history)
         sessions.append(session)
+    # Reading a field costs more than anything done with it here, so those that the model cannot use stay unread.
+    users = bundle.users.rows_of([subject.user_id for subject in messages] if bundle.users else [""] * len(messages))
     subjects = Subjects(
-        bundle.users.rows_of([subject.user_id for subject in messages]),
+        users,
         Ragged.of(histories) if ratings else Ragged.empty(len(messages)),
         Ragged.of(sessions),
         np.array(last, np.int64),
         np.array(ratings, np.float32) if ratings else None,
-        [subject.attributes for subject in messages],
+        [subject.attributes for subject in messages] if bundle.clusters else None,
     )
     return subjects, unknown
 
@@ -78,6 +84,7 @@ def write_queries(bundle: Bundle, queries: Queries, unknown: UnknownIds, message
         message.novelty_profile.mean, message.novelty_profile.spread = queries.profiles[row].tolist()
         message.seen_item_ids.extend([ids[item] for item in queries.seen[row].tolist()])
         message.disliked_item_ids.extend([ids[item] for item in queries.disliked[row].tolist()])
+        message.low_rated_item_ids.extend([ids[item] for item in queries.low_rated[row].tolist()])
         message.unknown_item_ids.extend(unknown[row])
         message.source = cast(pb.Source.ValueType, int(embeddings.sources[row]))
         message.rescorer_state = embeddings.state[row].tobytes()
@@ -92,7 +99,10 @@ def read_queries(bundle: Bundle, messages: Sequence[pb.Query]) -> tuple[Queries,
     for message in messages:
         _check_shape(bundle, message)
     seen = [[row for row in map(rows.get, message.seen_item_ids[:]) if row is not None] for message in messages]
-    disliked = [[rows[item_id] for item_id in message.disliked_item_ids if item_id in rows] for message in messages]
+    disliked, low_rated = (
+        Ragged.of([[rows[item_id] for item_id in ids if item_id in rows] for ids in own])
+        for own in zip(*((message.disliked_item_ids, message.low_rated_item_ids) for message in messages), strict=True)
+    )
     last = [
         items[-1] if items and not message.last_item_unknown else UNKNOWN
         for items, message in zip(seen, messages, strict=True)
@@ -123,7 +133,7 @@ def read_queries(bundle: Bundle, messages: Sequence[pb.Query]) -> tuple[Queries,
         raise InputError("the query holds NaN, infinity or a number too large to be an encoder's")
     if profiles[:, 1].min() <= 0:
         raise InputError("a novelty profile's spread must be above 0")
-    queries = Queries(embeddings, Ragged.of(seen), np.array(last, np.int64), Ragged.of(disliked), profiles)
+    queries = Queries(embeddings, Ragged.of(seen), np.array(last, np.int64), disliked, profiles, low_rated)
     return queries, [message.unknown_item_ids[:] for message in messages]
 
 

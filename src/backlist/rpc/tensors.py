@@ -1,4 +1,4 @@
-"""A batch of queries on its way from the encoder to the ranker, as named tensors in the safetensors format.
+"""Packs a batch of queries for its way from the encoder to the ranker, as named tensors in safetensors.
 
 Both sides hold the same version, so items travel as its row numbers.
 """
@@ -18,15 +18,17 @@ from backlist.v1.encoder_pb2 import EncodePackedResponse
 def pack_queries(queries: Queries, unknown: UnknownIds) -> EncodePackedResponse:
     """Writes the queries, and each subject's unknown ids."""
     embeddings = queries.embeddings
-    rows = (queries.seen, queries.disliked, embeddings.boosted)
+    rows = (queries.seen, queries.disliked, queries.low_rated, embeddings.boosted)
     tensors = {
-        "vectors": embeddings.vectors,
-        "state": embeddings.state,
-        "profiles": queries.profiles,
-        "boosts": embeddings.boosts,
-        "sources": embeddings.sources,
-        "last": queries.last,
+        "vectors": embeddings.vectors,  # [queries, dimensions]
+        "state": embeddings.state,  # [queries, state width]
+        "profiles": queries.profiles,  # [queries, 2]
+        "boosts": embeddings.boosts,  # [boosted items]
+        "sources": embeddings.sources,  # [queries]
+        "last": queries.last,  # [queries]
+        # [5, queries]: how many seen, disliked, low-rated, boosted and unknown items each has.
         "lengths": np.array([*(own.lengths for own in rows), list(map(len, unknown))]),
+        # All seen items, then all disliked, all low-rated and all boosted ones.
         "items": np.concatenate([own.values for own in rows], dtype=np.int32, casting="unsafe"),
     }
     return EncodePackedResponse(
@@ -43,7 +45,7 @@ def unpack_queries(bundle: Bundle, packed: EncodePackedResponse, count: int) -> 
         def tensor(name: str, dtype: type[np.generic], *shape: int) -> Array:
             return tensors[name].astype(dtype, casting="safe").reshape(shape)
 
-        lengths = tensor("lengths", np.int64, 4, count)
+        lengths = tensor("lengths", np.int64, 5, count)
         *offsets, unknown_offsets = map(offsets_of, lengths)
         ends = np.cumsum([own[-1] for own in offsets])
         items = tensor("items", np.int64, ends[-1])
@@ -54,7 +56,7 @@ def unpack_queries(bundle: Bundle, packed: EncodePackedResponse, count: int) -> 
             and max(items.max(initial=0), last.max()) < len(bundle.catalogue)
         ):
             raise ValueError
-        seen, disliked, boosted = (
+        seen, disliked, low_rated, boosted = (
             Ragged(items[end - own[-1] : end], own) for own, end in zip(offsets, ends, strict=True)
         )
         embeddings = Embeddings(
@@ -64,7 +66,7 @@ def unpack_queries(bundle: Bundle, packed: EncodePackedResponse, count: int) -> 
             tensor("boosts", np.float32, len(boosted.values)),
             tensor("state", np.float32, count, bundle.state_width),
         )
-        queries = Queries(embeddings, seen, last, disliked, tensor("profiles", np.float32, count, 2))
+        queries = Queries(embeddings, seen, last, disliked, tensor("profiles", np.float32, count, 2), low_rated)
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise UnavailableError(
             f"the encoder's answer does not fit {bundle.model}/{bundle.version}: is it of another release?"

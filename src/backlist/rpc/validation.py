@@ -10,12 +10,13 @@ _EARLIEST_TIME, _LATEST_TIME = 0, 2**33
 
 
 def check_subject(subject: pb.Subject) -> int:
-    """Returns its number of events."""
+    """Returns the subject's number of events, or raises InputError."""
     history = subject.history
     events = len(subject.session) + len(history)
-    limits.check_size("events in a subject", events, limits.MAX_SUBJECT_EVENTS)
-    limits.check_size("attributes", len(subject.attributes), limits.MAX_ATTRIBUTES)
-    for event in history[:]:
+    if events > limits.MAX_SUBJECT_EVENTS or len(subject.attributes) > limits.MAX_ATTRIBUTES:
+        limits.check_size("events in a subject", events, limits.MAX_SUBJECT_EVENTS)
+        limits.check_size("attributes", len(subject.attributes), limits.MAX_ATTRIBUTES)
+    for event in history[:] if history else ():
         if not abs(event.rating) <= _LARGEST_RATING:
             raise InputError(f"a rating must be a finite number, not {event.rating}")
         if not _EARLIEST_TIME <= event.time <= _LATEST_TIME:
@@ -24,10 +25,11 @@ def check_subject(subject: pb.Subject) -> int:
 
 
 def check_query(query: pb.Query, catalogue_items: int) -> int:
-    """Returns its number of seen and unknown ids. The limits are the most that `Encode` can return."""
+    """Returns the query's number of seen and unknown ids, or raises InputError if `Encode` gives none so long."""
     # A trained user's history holds each item once at most, and the subject's own events follow it.
     longest_history = catalogue_items + limits.MAX_SUBJECT_EVENTS
     limits.check_size("seen ids", len(query.seen_item_ids), longest_history)
     limits.check_size("disliked ids", len(query.disliked_item_ids), longest_history)
+    limits.check_size("low-rated ids", len(query.low_rated_item_ids), longest_history)
     limits.check_size("unknown ids", len(query.unknown_item_ids), limits.MAX_SUBJECT_EVENTS)
     return len(query.seen_item_ids) + len(query.unknown_item_ids)

@@ -171,8 +171,8 @@ class EncodePackedResponse(_message.Message):
     UNKNOWN_ITEM_IDS_FIELD_NUMBER: _builtins.int
     tensors: _builtins.bytes
     """Named tensors in the safetensors format: `vectors`, `state`, `profiles`, `boosts`, `sources`
-    and `last`; `items`, which has all seen, then disliked, then boosted items; and `lengths`,
-    whose rows count each subject's items of those three kinds, and its unknown ids.
+    and `last`; `items`, which has all seen, disliked, low-rated and boosted items in turn; and `lengths`,
+    whose rows count each subject's items of those four kinds, and its unknown ids.
     """
     @_builtins.property
     def unknown_item_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

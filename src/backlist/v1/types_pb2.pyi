@@ -414,6 +414,7 @@ class Query(_message.Message):
     LAST_ITEM_UNKNOWN_FIELD_NUMBER: _builtins.int
     BOOSTS_FIELD_NUMBER: _builtins.int
     DISLIKED_ITEM_IDS_FIELD_NUMBER: _builtins.int
+    LOW_RATED_ITEM_IDS_FIELD_NUMBER: _builtins.int
     model_version: _builtins.str
     """The only version whose items this vector can be compared with."""
     source: Global___Source.ValueType
@@ -446,6 +447,10 @@ class Query(_message.Message):
     def disliked_item_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Items that the subject has turned down. No list holds them."""
 
+    @_builtins.property
+    def low_rated_item_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Seen items with about the lowest rating. They draw no neighbours into the list."""
+
     def __init__(
         self,
         *,
@@ -459,10 +464,11 @@ class Query(_message.Message):
         last_item_unknown: _builtins.bool = ...,
         boosts: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         disliked_item_ids: _abc.Iterable[_builtins.str] | None = ...,
+        low_rated_item_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["novelty_profile", b"novelty_profile"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boosts", b"boosts", "disliked_item_ids", b"disliked_item_ids", "last_item_unknown", b"last_item_unknown", "model_version", b"model_version", "novelty_profile", b"novelty_profile", "rescorer_state", b"rescorer_state", "seen_item_ids", b"seen_item_ids", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "vector", b"vector"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boosts", b"boosts", "disliked_item_ids", b"disliked_item_ids", "last_item_unknown", b"last_item_unknown", "low_rated_item_ids", b"low_rated_item_ids", "model_version", b"model_version", "novelty_profile", b"novelty_profile", "rescorer_state", b"rescorer_state", "seen_item_ids", b"seen_item_ids", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "vector", b"vector"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

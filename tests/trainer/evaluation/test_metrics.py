@@ -47,6 +47,8 @@ def test_every_metric_on_a_case_worked_by_hand():
         "f_measure": 4 / 7,
         "coverage": 3 / 5,
         "gini": 10 / 16,
+        "rare_half_share": 1 / 4,
+        "well_shown_share": 0,
         "tail_share": 2 / 4,
         "tail_hits": 1,
         "tail_hit_rate": 1 / 3,

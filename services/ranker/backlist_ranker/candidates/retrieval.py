@@ -51,7 +51,9 @@ class Retriever:
         self._indexed[index.rows] = True
         self._by_popularity = index.rows[np.argsort(-np.log(recent_popularity[index.rows]), kind="stable")][np.newaxis]
 
-    def nearest(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int) -> Candidates:
+    def nearest(
+        self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int, *, with_biases: bool = True
+    ) -> Candidates:
         """Returns each query's boosted items, and enough others to hold its `size` largest inner products.
 
         It searches the index where that gives enough, and scans every eligible item where it does not. How deep a query
@@ -65,12 +67,14 @@ class Retriever:
 
         def search(queries: Embeddings, hidden: Ragged, depth: int) -> Candidates:
             if 4 * depth >= choices:
-                return self.exact(queries, hidden, eligible, size)
+                return self.exact(queries, hidden, eligible, size, with_biases)
             # What a filter leaves is further down, where scores lie closer than the index can tell: all of it stays.
             most = wanted if eligible is None else depth
             candidates, found = self._permitted(
                 queries,
-                self._index.search(with_ones(queries.vectors) if self._biased else queries.vectors, depth),
+                self._index.search(
+                    with_bias_weight(queries.vectors, with_biases) if self._biased else queries.vectors, depth
+                ),
                 hidden,
                 eligible,
                 most,
@@ -78,7 +82,7 @@ class Retriever:
             if found.min() >= wanted:
                 return candidates
             short = np.flatnonzero(found < wanted)
-            scanned = self.exact(queries.take(short), hidden.take(short), eligible, size)
+            scanned = self.exact(queries.take(short), hidden.take(short), eligible, size, with_biases)
             return Candidates.gathered([(np.arange(len(found)), candidates), (short, scanned)], len(found))
 
         depths = [_depth(fetched, extra) for extra in extras.tolist()]
@@ -88,11 +92,22 @@ class Retriever:
         parts = [(rows, search(queries.take(rows), hidden.take(rows), depth)) for depth, rows in groups.items()]
         return Candidates.gathered(parts, len(depths))
 
-    def exact(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int) -> Candidates:
+    def exact(
+        self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int, with_biases: bool = True
+    ) -> Candidates:
         """Does as `nearest`, by a scan of every eligible item."""
         choices = self._index.rows if eligible is None else np.flatnonzero(eligible)
         skipped = hidden.beside(queries.boosted)
-        best = _scan(queries.vectors, self._item_vectors, self._biases, choices, skipped.values, skipped.offsets, size)
+        best = _scan(
+            queries.vectors,
+            self._item_vectors,
+            self._biases,
+            with_biases,
+            choices,
+            skipped.values,
+            skipped.offsets,
+            size,
+        )
         return self._permitted(queries, best, hidden, eligible, size)[0]
 
     def among(self, queries: Embeddings, items: Ints) -> Candidates:
@@ -115,9 +130,9 @@ class Retriever:
         return Candidates(Ragged(items, offsets), boosts), found
 
 
-def with_ones(vectors: Floats) -> Floats:
+def with_bias_weight(vectors: Floats, weight: float) -> Floats:
     """Returns queries for an index whose last dimension is the items' biases."""
-    longer = np.ones((len(vectors), vectors.shape[1] + 1), np.float32)
+    longer = np.full((len(vectors), vectors.shape[1] + 1), weight, np.float32)
     longer[:, :-1] = vectors
     return longer
 
@@ -172,7 +187,14 @@ def _permitted(
 
 @kernel
 def _scan(
-    vectors: Floats, item_vectors: Floats, biases: Floats, choices: Ints, skip: Ints, skip_offsets: Ints, size: int
+    vectors: Floats,
+    item_vectors: Floats,
+    biases: Floats,
+    with_biases: bool,
+    choices: Ints,
+    skip: Ints,
+    skip_offsets: Ints,
+    size: int,
 ) -> Ints:
     """Finds each query's `size` largest inner products among the choices that it does not skip, padded with -1."""
     best, products = np.full((len(vectors), size), -1, np.int64), np.empty(size, np.float32)
@@ -182,7 +204,7 @@ def _scan(
         kept = 0
         for item in choices:
             if not skipped[item]:
-                product = dot(vectors, row, item_vectors, item) + biases[item]
+                product = dot(vectors, row, item_vectors, item) + (biases[item] if with_biases else np.float32(0))
                 if kept < size or product >= products[0]:
                     kept = push(best[row], products, kept, item, product)
         _mark(skipped, skip, skip_offsets, row, False)

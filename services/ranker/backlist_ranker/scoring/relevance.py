@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.core.arrays import Array, Floats, Ints, kernel
+from backlist.core.arrays import Array, Floats, Ints, Ragged, kernel, offsets_of
 from backlist.core.queries import Embeddings
 from backlist.core.topk import dot, push, sort_heap
 from backlist_ranker.candidates.retrieval import Candidates
@@ -32,6 +32,11 @@ class ScoredCandidates:
         return ScoredCandidates(
             *_best(self.items.ravel(), logits.ravel(), starts, starts + self.sizes, min(size, width))
         )
+
+    def as_candidates(self) -> Candidates:
+        """Returns the pools' items, without boosts, to be scored anew."""
+        items = self.items[np.arange(self.items.shape[1]) < self.sizes[:, np.newaxis]]
+        return Candidates(Ragged(items, offsets_of(self.sizes)), np.zeros(len(items), np.float32))
 
     def replace(self, rows: Array, others: "ScoredCandidates") -> None:
         """Overwrites these rows."""

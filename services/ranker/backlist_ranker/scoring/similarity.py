@@ -6,7 +6,9 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.core.arrays import Floats, Ints
-from backlist_ranker.scoring.relevance import ScoredCandidates
+from backlist.core.queries import Embeddings
+from backlist_ranker.candidates.retrieval import Candidates
+from backlist_ranker.scoring.relevance import product_logits
 
 # Neighbours are retrieved by inner product, this many for each one wanted.
 _DEPTH = 8
@@ -28,11 +30,11 @@ class Similarity:
         """Returns the query vector of each item."""
         return self._vectors[items] * self._weights
 
-    def score(self, items: Ints, near: ScoredCandidates, size: int) -> ScoredCandidates:
-        """Returns each item's pool, from the inner products of its query."""
-        lengths = np.maximum(self._lengths[near.items] * self._lengths[items, np.newaxis], np.float32(1e-12))
+    def logits(self, items: Ints, queries: Embeddings, candidates: Candidates) -> Floats:
+        """Returns each candidate's scaled cosine with its row's item, whose query is in `queries`."""
+        lengths = self._lengths[candidates.items.values] * np.repeat(self._lengths[items], candidates.items.lengths)
         scale = np.float32(_LOGITS_PER_COSINE * self._bundle.manifest.ranking.temperature)
-        return near.reordered(near.logits / lengths * scale, size)
+        return product_logits(queries, self._vectors, candidates) / np.maximum(lengths, np.float32(1e-12)) * scale
 
     @cached_property
     def _lengths(self) -> Floats:

@@ -16,6 +16,8 @@ from backlist_trainer.dataset.events import category_matrix
 from backlist_trainer.evaluation.statistics import Z_95, standard_error
 
 MISSED = np.iinfo(np.int16).max
+# An item is well shown if it is in at least this many lists.
+_WELL_SHOWN = 5
 
 
 class Listed(Protocol):
@@ -79,7 +81,7 @@ class ListMetrics:
             "recall": found / wanted,
         }
         precision, recall = float(found.mean() / count), float(by_case["recall"].mean())
-        tail_shares = _row_means(lists, self.tail)
+        tail_shares, exposure = _row_means(lists, self.tail), self.exposure(lists)
         margins = {name: Z_95 * standard_error(values, self.cases.groups) for name, values in by_case.items()}
         return ListFigures(
             **dict(self.headline(lists)),
@@ -94,6 +96,9 @@ class ListMetrics:
             tail_share_margin=Z_95 * standard_error(tail_shares, self.cases.groups),
             mrr_margin=margins["mrr"],
             ndcg_margin=margins["ndcg"],
+            rare_half_share=_mean(self._rare_half, exposure),
+            well_shown_share=float(np.mean(exposure[self._catalogue.live] >= _WELL_SHOWN)),
+            gini=gini(exposure[self._catalogue.live]),
             recall_margin=margins["recall"],
         )
 
@@ -111,7 +116,6 @@ class ListMetrics:
         redundancy = _mean(self._similarity_within(lists), lists.sizes > 1)
         return ListFigures(
             **self.accuracy(lists).model_dump(),
-            gini=gini(exposure[catalogue.live]),
             mean_popularity=_mean(reach, exposure),
             intra_list_distance=1 - redundancy,
             **({} if known is None else {"unheard_share": _mean(~known, exposure)}),
@@ -135,6 +139,13 @@ class ListMetrics:
         pairs = np.vecdot(sums, sums) - sizes * _row_means(lists, np.vecdot(features, features))
         similarity: Array = pairs / np.maximum(sizes * (sizes - 1), 1)
         return similarity
+
+    @cached_property
+    def _rare_half(self) -> Mask:
+        """Flags the less popular half of the live items."""
+        rare, live = np.zeros(len(self.clicks), bool), self._catalogue.live
+        rare[live] = novelty.tail_mask(self.clicks[live], head_share=0.5)
+        return rare
 
     @cached_property
     def _features(self) -> Floats:

@@ -13,7 +13,7 @@ from backlist.bundle.parts import SearchIndex
 from backlist.core.arrays import Floats, Ints, Ragged
 from backlist.core.queries import Embeddings
 from backlist_ranker.candidates.index import Index, with_biases
-from backlist_ranker.candidates.retrieval import Retriever, with_ones
+from backlist_ranker.candidates.retrieval import Retriever, with_bias_weight
 from backlist_ranker.scoring.relevance import ScoredCandidates, product_logits
 
 RECALL_DEPTH = 30
@@ -56,7 +56,7 @@ def build_index(
     """
     held = with_biases(vectors, biases)
     live, indexed = len(rows), held if len(rows) == len(held) else held[rows]
-    asked = queries.vectors if biases is None else with_ones(queries.vectors)
+    asked = queries.vectors if biases is None else with_bias_weight(queries.vectors, 1)
 
     def pools(index: Index) -> ScoredCandidates:
         retriever = Retriever(index, vectors, np.ones(len(vectors), np.float32), biases)

@@ -1,9 +1,11 @@
 """A sparse, non-negative ridge regression of each item on its closest items: EASE, approximated in linear time."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
+from backlist.bundle.terms import NeighbourTerm
 from backlist.core.arrays import Array, Floats, Ints, Ragged, group_order, kernel, offsets_of
 from backlist.core.topk import push
 from backlist.host.system import cores
@@ -16,8 +18,8 @@ _LONGEST_HISTORY = 500
 _ITEMS_PER_PASS = 2048
 
 
-def fit_neighbours(histories: Ragged, items: int) -> tuple[Ragged, Floats]:
-    """Returns, for each item, the items that it predicts and how strongly. `histories` hold no repeats."""
+def fit_neighbours(histories: Ragged, items: int) -> NeighbourTerm:
+    """Returns the items that each item predicts, with no weight yet. `histories` hold no repeats."""
     ages = histories.offsets[1:][histories.row_of_value] - np.arange(len(histories.values))
     histories = histories.where(ages <= _LONGEST_HISTORY)
     users = Ragged.grouped(histories.values, histories.row_of_value, items)
@@ -29,11 +31,13 @@ def fit_neighbours(histories: Ragged, items: int) -> tuple[Ragged, Floats]:
     with ThreadPoolExecutor(cores()) as threads:
         gram = _joined(list(threads.map(lambda rows: _gram_rows(*pairs, *rows), passes)))
         predictors, offsets, strengths = _joined(
-            list(threads.map(lambda rows: _solve(*gram, diagonal, scales, *rows), passes))
+            list(threads.map(partial(_solve, *gram, diagonal, scales), *zip(*passes, strict=True)))
         )
+    del gram
     order = group_order(predictors, items)
     predicted = Ragged(predictors, offsets).row_of_value[order].astype(np.int32)
-    return Ragged(predicted, offsets_of(np.bincount(predictors, minlength=items))), strengths[order]
+    table = Ragged(predicted, offsets_of(np.bincount(predictors, minlength=items)))
+    return NeighbourTerm(weight=0, offset=1, decay=1, items=table, strengths=strengths[order])
 
 
 def _joined(parts: list[tuple[Array, Ints, Floats]]) -> tuple[Array, Ints, Floats]:

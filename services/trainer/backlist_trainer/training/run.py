@@ -1,47 +1,52 @@
 """From a data set to a bundle: split, fit, calibrate on the held-out part, catch up, index."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
 import numpy as np
-import torch
 
 from backlist.bundle import Bundle
-from backlist.bundle.metrics import STALE_DAYS, CatalogueFacts, Epoch, TrainingMetrics
+from backlist.bundle.metrics import STALE_DAYS, CatalogueFacts, TrainingMetrics
 from backlist.core.arrays import Mask
 from backlist.core.ids import UNKNOWN
 from backlist.errors import InputError
 from backlist.limits import DEFAULT_COUNT
 from backlist_ranker.selection.options import default_pool
 from backlist_trainer.cluster.connection import ray_session
+from backlist_trainer.dataset.cases import Cases
 from backlist_trainer.dataset.events import Dataset, EventLog, Table
 from backlist_trainer.dataset.feedback import dislike_threshold, disliked_items, rated_below, with_dislikers
 from backlist_trainer.dataset.splits import describe_split, hold_out
 from backlist_trainer.dataset.visitors import without_outliers
 from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.evaluation.summary import FULL_RANKING, dial_positions, summarise
+from backlist_trainer.fitting.devices import choose_device
 from backlist_trainer.fitting.loop import Fitted, fit
 from backlist_trainer.fitting.method import Method, Task
 from backlist_trainer.fitting.progress import Progress, silent
 from backlist_trainer.fitting.settings import Settings
-from backlist_trainer.fitting.suitability import objection
-from backlist_trainer.fitting.worker import Worker, choose_device
+from backlist_trainer.fitting.worker import Worker
+from backlist_trainer.methods.suitability import objection
 from backlist_trainer.publishing.assembly import Assembler
-from backlist_trainer.publishing.calibration import calibrate, fit_temperature, operating_points, validation_predictions
+from backlist_trainer.publishing.calibration import calibrate, fit_temperature, operating_points, reachable
 from backlist_trainer.publishing.catalogue import Unfitted, idle_items, live_items
-from backlist_trainer.training.compute import Compute, StoredCheckpoint
+from backlist_trainer.training.checkpoints import StoredCheckpoint
+from backlist_trainer.training.compute import Compute
 
 
 @dataclass(frozen=True)
 class Trained:
+    """Holds a finished bundle, and its predictions on the validation data."""
+
     bundle: Bundle  # The one to publish.
     validation: Predictions  # The model as it was before it saw the held-out events, on those events.
 
 
 @dataclass(frozen=True)
 class Run:
-    """A data set that suits its method, and its split."""
+    """Holds a data set that suits its method, with its settings and its validation split."""
 
     dataset: Dataset
     method: Method[Any]
@@ -52,6 +57,7 @@ class Run:
 
     @classmethod
     def plan(cls, dataset: Dataset, method: Method[Any], settings: Settings) -> "Run":
+        """Drops dislikes, outliers and rare items, checks that the rest suits the method, and splits it."""
         log, threshold = with_dislikers(dataset.log, dataset.dislikes), dislike_threshold(dataset.log)
         disliked = disliked_items(log, dataset.dislikes, threshold)
         if not method.models_ratings and (turned_down := rated_below(log, threshold)).any():
@@ -59,7 +65,7 @@ class Run:
         log, cut = without_outliers(log)
         if settings.min_item_events > 1:
             log = log.take(log.item_counts()[log.items] >= settings.min_item_events)
-        if problem := objection(log, method.name):
+        if problem := objection(log, method):
             raise InputError(problem)
         if "exclude_seen" not in settings.model_fields_set and log.is_of_baskets:
             settings = settings.model_copy(update={"exclude_seen": "all"})
@@ -73,50 +79,56 @@ class Run:
         return cls(dataset, method, settings, Task(log, held_out, items, users), unfitted, len(cut))
 
     def fit(self, compute: Compute, progress: Progress = silent, checkpoint: StoredCheckpoint | None = None) -> Fitted:
+        """Fits the model, in this process or on Ray."""
         if not compute.on_ray:
-            if compute.threads:
-                torch.set_num_threads(compute.threads)
             worker = Worker(choose_device(compute.device), progress=progress)
-            return fit(self.method, self.task, self.settings, worker, checkpoint)
+            with compute.torch_threads():
+                return fit(self.method, self.task, self.settings, worker, checkpoint)
         progress("Starting the Ray workers", None, "")
-        with ray_session(compute.ray_address, compute.workers * (compute.threads or 1)):
+        with ray_session(compute.ray_address, compute.cpus):
             from backlist_trainer.cluster.training import fit_on_ray  # Ray must load inside the session.
 
             return fit_on_ray(compute, self.method, self.task, self.settings, progress, checkpoint)
 
     def finish(self, fitted: Fitted, progress: Progress = silent) -> Trained:
+        """Calibrates the modes on the validation data, and builds the bundle to publish with its index."""
         log, held_out = self.task.log, self.task.held_out
         assembler = Assembler(self.dataset, self.method, self.settings, log.take(held_out), self.unfitted)
         progress("Calibrating the novelty modes", None, "")
         bundle, cases = assembler.assemble(fitted.validated, log.take(~held_out))
-        predictions = validation_predictions(
-            bundle, cases, default_pool(bundle.manifest, DEFAULT_COUNT), self.settings.exclude_seen
-        )
-        if not fitted.validated.scores_are_logits:
-            bundle.amend(
-                ranking=bundle.manifest.ranking.model_copy(update={"temperature": fit_temperature(predictions)})
-            )
-        mode_xs = calibrate(predictions, cases, self.settings.budgets, self.settings.catch_up)
-        bundle.amend(mode_xs=mode_xs, calibration=operating_points(predictions, mode_xs))
-        figures = summarise(
-            predictions, f"{describe_split(log, self.method.audience)}, {FULL_RANKING}", every_metric=False
-        )
-
-        final, measured = bundle, bundle.manifest
-        if self.settings.catch_up:
-            progress("Building the index", None, "")
-            final, _ = assembler.assemble(fitted.final, log, bundle)
-            ranking = final.manifest.ranking.model_copy(update={"temperature": measured.ranking.temperature})
-            final.amend(mode_xs=mode_xs, calibration=measured.calibration, ranking=ranking)
+        final = bundle
+        # Calibration leaves a core idle for much of its time, and so does building an index.
+        with ThreadPoolExecutor(1) as builder:
+            if self.settings.catch_up:
+                building = builder.submit(assembler.assemble, fitted.final, log, bundle)
+            predictions = self._calibrate(bundle, cases, fitted)
+            protocol = f"{describe_split(log, self.method.audience)}, {FULL_RANKING}"
+            figures, measured = summarise(predictions, protocol, every_metric=False), bundle.manifest
+            if self.settings.catch_up:
+                progress("Building the index", None, "")
+                final, _ = building.result()
+                ranking = final.manifest.ranking.model_copy(update={"temperature": measured.ranking.temperature})
+                final.amend(mode_xs=measured.mode_xs, calibration=measured.calibration, ranking=ranking)
         metrics = TrainingMetrics(
             **figures.model_dump(),
             catalogue=self._catalogue_facts(final, predictions),
-            curve=[Epoch.model_validate(epoch) for epoch in fitted.curve],
+            curve=fitted.curve,
             notes=fitted.validated.notes,
         )
         for own in (bundle, final):
             own.amend(metrics=metrics)
         return Trained(final, predictions)
+
+    def _calibrate(self, bundle: Bundle, cases: Cases, fitted: Fitted) -> Predictions:
+        """Gives the validated bundle its temperature and its modes, and returns its predictions."""
+        exclude_seen, pool = self.settings.exclude_seen, default_pool(bundle.manifest, DEFAULT_COUNT)
+        predictions = Predictions.run(bundle, reachable(bundle, cases, exclude_seen), pool, exclude_seen)
+        if not fitted.validated.scores_are_logits:
+            ranking = bundle.manifest.ranking.model_copy(update={"temperature": fit_temperature(predictions)})
+            bundle.amend(ranking=ranking)
+        mode_xs = calibrate(predictions, cases, self.settings.budgets, self.settings.catch_up)
+        bundle.amend(mode_xs=mode_xs, calibration=operating_points(predictions, mode_xs))
+        return predictions
 
     def _catalogue_facts(self, bundle: Bundle, predictions: Predictions) -> CatalogueFacts:
         log, catalogue = self.task.log, bundle.catalogue

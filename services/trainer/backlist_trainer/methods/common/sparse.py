@@ -7,22 +7,24 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from backlist.core.arrays import Ragged, group_order, offsets_of
+from backlist.core.arrays import Ragged
 from backlist_trainer.fitting.worker import Worker
 
 
 @dataclass
 class Sparse:
-    """Only the pattern: values come with each product, in the order of `rows.values`."""
+    """Holds the pattern of a CSR matrix. Its values come with each product, in the order of `rows.values`, or are 1."""
 
     rows: Ragged
     width: int
     worker: Worker
 
     def times(self, table: Tensor, values: Tensor | None = None) -> Tensor:
+        """Multiplies the matrix by a table of [width, columns]."""
         return self._product(*self._forward, table, values)
 
     def transposed_times(self, table: Tensor, values: Tensor | None = None) -> Tensor:
+        """Multiplies the matrix's transpose by a table of [rows, columns]."""
         order, columns, offsets = self._backward
         return self._product(columns, offsets, table, None if values is None else values.index_select(0, order))
 
@@ -39,7 +41,6 @@ class Sparse:
 
     @cached_property
     def _backward(self) -> tuple[Tensor, Tensor, Tensor]:
-        order = group_order(self.rows.values, self.width)
-        offsets = offsets_of(np.bincount(self.rows.values, minlength=self.width))
+        by_column = Ragged.grouped(self.rows.values, np.arange(len(self.rows.values)), self.width)
         tensor = self.worker.tensor
-        return tensor(order), tensor(self.rows.row_of_value[order]), tensor(offsets)
+        return tensor(by_column.values), tensor(self.rows.row_of_value[by_column.values]), tensor(by_column.offsets)

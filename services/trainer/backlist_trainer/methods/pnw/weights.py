@@ -1,4 +1,4 @@
-"""The novelty weights."""
+"""The weights by which PNW favours the pairs whose chosen item is the more novel."""
 
 import math
 
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from backlist.core import novelty
+from backlist_trainer.fitting.randomness import worker_random
 from backlist_trainer.methods.common.interactions import Interactions
 from backlist_trainer.methods.pnw.settings import PnwSettings
 
@@ -16,7 +17,7 @@ _LEAST_WEIGHT = 0.25
 
 
 class NoveltyWeights:
-    """Users are rows of `Interactions`. Arguments broadcast."""
+    """Weighs BPR's pairs by personalised novelty. Users are rows of `Interactions`, and arguments broadcast."""
 
     def __init__(self, data: Interactions, settings: PnwSettings) -> None:
         self._settings, self._worker = settings, data.worker
@@ -26,18 +27,18 @@ class NoveltyWeights:
         self._means, self._spreads = tensor(
             novelty.profiles(data.items.values, data.items.offsets, rarities, 0.0, 0.0, 0.0)
         ).T
-        random = data.worker.random(settings.seed, 0)
+        random = worker_random(settings.seed, 0, data.worker.rank)
         pairs = random.integers(len(data.items.values), size=_SAMPLED_PAIRS)
         users, others = (
             tensor(data.items.row_of_value[pairs]),
             tensor(random.choice(np.flatnonzero(data.reach), len(pairs))),
         )
         gaps = self.novelty(users, tensor(data.items.values[pairs])) - self.novelty(users, others)
-        spread = data.worker.mean(float(gaps.var()), 1) ** 0.5
+        spread = data.worker.collectives.mean(float(gaps.var()), 1) ** 0.5
         self.gamma = settings.strength / (spread or math.inf) if settings.gamma is None else settings.gamma
 
     def novelty(self, users: Tensor, items: Tensor) -> Tensor:
-        """The paper's pi."""
+        """Returns the paper's pi: an item's scaled rarity, times how well that rarity matches the user's taste."""
         settings, scales = self._settings, self._scales[items]
         if settings.parts == "scaling":
             return scales
@@ -50,7 +51,7 @@ class NoveltyWeights:
         return match if settings.parts == "matching" else scales * match
 
     def of_gaps(self, gaps: Tensor) -> Tensor:
-        """The weights of pairs whose chosen item is this much more novel than the other."""
+        """Returns the weights of pairs whose chosen item is this much more novel than the other."""
         if self._settings.weighting == "batch":
             return (1 + (gaps - gaps.mean()) / (gaps.std(correction=0) + 1e-8)).clamp_min(self.least)
         return (1 + self.gamma * (self._settings.weighting == "gamma") * gaps).clamp_min(self.least)

@@ -1,0 +1,164 @@
+"""Prints what the trainer found, as tables and sentences."""
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from backlist.bundle.metrics import RELEVANCE_ONLY, STALE_DAYS, Results
+from backlist_cli.output.display import percent, remark, say, table
+from backlist_trainer.readers.options import ReadReport
+
+if TYPE_CHECKING:
+    from backlist_trainer.training.release import Release
+
+_REACH = ("Tail hits", "Rarer half", "Shown 5+", "Gini")
+
+
+def print_readings(readings: dict[str, ReadReport]) -> None:
+    """Prints how each input file was read, to standard error."""
+    for kind, reading in readings.items():
+        roles = ", ".join(f"{role}={name}" for name, role in reading.columns.items() if role not in (None, "attribute"))
+        remark(f"Read {reading.rows:,} rows of {kind} ({roles})")
+        for line in _treatments(vars(reading)):
+            remark(f"  {line}")
+
+
+def print_inspection(facts: dict[str, Any]) -> None:
+    """Prints what `inspect` found in a log, and which methods suit it."""
+    _print_file(facts)
+    say()
+    say(", ".join(f"{facts[name]:,} {name}" for name in ("events", "items", "users", "sessions")))
+    if span := facts["time_range"]:
+        say(f"From {span['first']} to {span['last']}")
+    tail = facts["tail"]
+    say(
+        f"The most popular fifth of the items has {tail['head_share_of_events']:.0%} of the events; "
+        f"the median item has {tail['median_events']:g}. Items with a single event: {tail['items_with_one_event']:,}"
+    )
+    for kind in ("item", "user"):
+        if own := facts.get(f"{kind}_file"):
+            say()
+            _print_file(own)
+    say()
+    table(["Method", "Suits this log?"], [[name, problem or "yes"] for name, problem in facts["objections"].items()])
+
+
+def _print_file(reading: dict[str, Any]) -> None:
+    for description in reading["files"]:
+        say(description)
+    table(["Column", "Role"], [[name, role or "not used"] for name, role in reading["columns"].items()])
+    say(f"{reading['rows']:,} rows")
+    for line in _treatments(reading):
+        say(f"  {line}")
+
+
+def _treatments(reading: dict[str, Any]) -> list[str]:
+    return [*(f"dropped {rows:,}: {reason}" for reason, rows in reading["dropped"].items()), *reading["notes"]]
+
+
+def _reach(figures: dict[str, Any]) -> list[str]:
+    """Returns the cells under `_REACH`. Tail share alone could be won by showing everyone the same few tail items."""
+    shares = (figures[metric] for metric in ("tail_hit_rate", "rare_half_share", "well_shown_share"))
+    return [*map(percent, shares), f"{figures['gini']:.3f}"]
+
+
+def print_results(results: Results) -> None:
+    """Prints the metrics of each mode and baseline."""
+    count = results.count
+    cases = f"{results.targets:,} events in {results.cases:,} cases"
+    say(f"{cases}; {results.protocol}; exclude_seen={results.exclude_seen}")
+    table(
+        ["", "x", results.hit_rate_name, f"MRR@{count}", f"NDCG@{count}", "Tail share", "Coverage", *_REACH],
+        [
+            [
+                "relevance only" if name == RELEVANCE_ONLY else name,
+                "" if own.x is None else f"{own.x:g}",
+                f"{percent(own.hit_rate)} ±{100 * own.hit_rate_margin:.2f}",
+                *map(percent, (own.mrr, own.ndcg, own.tail_share, own.coverage)),
+                *_reach(own.model_dump()),
+            ]
+            for name, own in results.results.items()
+        ],
+    )
+    if errors := results.ratings:
+        say(f"Ratings: MAE {errors.mae:.4f}, RMSE {errors.rmse:.4f}")
+
+
+def print_release(release: "Release", store: str) -> None:
+    """Prints a new version's metrics and catalogue, and whether it took its label."""
+    bundle = release.trained.bundle
+    manifest = bundle.manifest
+    facts = manifest.measured.catalogue
+    print_results(manifest.measured)
+    say(f"Index: {manifest.index.factory}, recall@30 {manifest.index.recall:.4f}; {facts.live:,} live items")
+    terms = {"neighbours": bundle.neighbour_term, "content": bundle.content_term, "popularity": bundle.popularity_term}
+    if weights := [f"{name} {term.weight / manifest.ranking.temperature:.2g}" for name, term in terms.items() if term]:
+        say(f"Terms that validation added to relevance, with their weights: {', '.join(weights)}")
+    if facts.retired:
+        say(f"{facts.retired:,} items are retired: they count in histories, and are never listed")
+    if facts.only_anonymous:
+        say(f"{facts.only_anonymous:,} items have only events without a user, and a user model cannot list them")
+    if facts.outlier_events:
+        say(
+            f"{facts.outlier_events:,} events were left out of the fit: they come from visitors "
+            "who have far more than any other, as crawlers do"
+        )
+    if facts.listed_without_events:
+        say(f"{facts.listed_without_events:,} items of the item file have no event, and are not served")
+    if facts.stale:
+        say(
+            f"{facts.stale:,} live items had no event in the last {STALE_DAYS} days, and fill "
+            f"{facts.stale_share:.1%} of the lists: retire them with --items or --set retire_after_days={STALE_DAYS}"
+        )
+    if release.label:
+        say(f"Published {bundle.model}/{bundle.version} ({manifest.method}) as {release.label}")
+        for objection in release.objections:
+            remark(f"warning: this first version is weak: {objection}")
+        return
+    command = ["backlist", "models", "promote", bundle.version, "--store", store, "--model", bundle.model]
+    say(f"Kept {bundle.model}/{bundle.version} ({manifest.method}) without a label")
+    remark(f"It does not take traffic, because {'; and '.join(release.objections)}.")
+    remark(f"To promote it anyway: {shlex.join(command)}")
+
+
+def print_comparison(figures: dict[str, Any]) -> None:
+    """Prints the methods that `compare` trained, best first."""
+    count = figures["count"]
+    say(f"Task: {figures['task']}; {figures['protocol']}; exclude_seen={figures['exclude_seen']}")
+    shares = ("balanced_hit_rate", "balanced_tail_share")
+    table(
+        [
+            "",
+            figures["hit_rate_name"],
+            f"NDCG@{count}",
+            "Tail share",
+            "Coverage",
+            *_REACH,
+            "BALANCED hits",
+            "BALANCED tail",
+            "RMSE",
+            "Seconds",
+        ],
+        [
+            [
+                row["name"],
+                f"{percent(row['hit_rate'])} ±{100 * row['hit_rate_margin']:.2f}",
+                *(percent(row[metric]) for metric in ("ndcg", "tail_share", "coverage")),
+                *_reach(row),
+                *(percent(row[metric]) if metric in row else "" for metric in shares),
+                *(
+                    f"{row[metric]:{style}}" if metric in row else ""
+                    for metric, style in (("rmse", ".4f"), ("seconds", ".0f"))
+                ),
+            ]
+            for row in figures["ranking"]
+        ],
+    )
+    for problem in figures["skipped"].values():
+        say(f"Skipped: {problem}")
+
+
+def print_trials(trials: list[dict[str, Any]]) -> None:
+    """Prints each trial of `tune`, with its settings."""
+    metrics = ("hit_rate", "balanced_hit_rate", "balanced_tail_share")
+    rows = ([*(percent(trial[metric]) for metric in metrics), *trial["settings"].values()] for trial in trials)
+    table(["Events found@20", "BALANCED hits", "BALANCED tail", *trials[0]["settings"]], rows)

@@ -1,0 +1,133 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import backlist
+from backlist.core.arrays import Ragged
+from backlist.v1.types_pb2 import Subject
+from backlist_encoder.encoder import Encoder
+from backlist_ranker.pipeline import Ranker
+from backlist_trainer.publishing.index import build_index
+from backlist_trainer.terms.content import fit_content
+from backlist_trainer.terms.neighbours import fit_neighbours
+from backlist_trainer.terms.weights import Weights
+from support import METHODS, QUICK, SESSION, ids
+
+
+def dense(rows, values, width):
+    table = np.zeros((len(rows), width))
+    table[rows.row_of_value, rows.values] = values
+    return table
+
+
+def test_neighbours_solve_their_non_negative_ridge_regression():
+    chosen = np.random.default_rng(0).random((400, 30)) < np.linspace(0.05, 0.4, 30)
+    term = fit_neighbours(Ragged.of([np.flatnonzero(row) for row in chosen]), 30)
+    weights, gram = dense(term.items, term.strengths, 30), chosen.T @ (chosen / np.sqrt(chosen.sum(1, keepdims=True)))
+    gradients = gram - (gram + np.diag(10 + 0.3 * gram.diagonal())) @ weights
+    np.fill_diagonal(gradients, 0)
+    # At the optimum a positive weight has no gradient, and a zero one is pushed downward.
+    assert not weights.diagonal().any()
+    assert (weights > 0).sum() > 300
+    assert np.abs(gradients[weights > 0]).max() < 0.01 * gram.max()
+    assert gradients[weights == 0].max() < 0.01 * gram.max()
+
+
+def test_content_compares_words_pairs_and_categories_but_no_numbers(store):
+    names = ["Red Wine", "red wine glass", "Wine, red", "绿茶", "绿茶杯", None]
+    attributes = {"price": {"5": [0, 3], "7": [1, 2, 4, 5]}, "shelf": {"Kitchen": [1, 5]}}
+    term = fit_content(replace(store.load("pnw").catalogue, ids=list("abcdef"), names=names, attributes=attributes))
+    vectors = dense(term.tokens, term.values, term.vocabulary_size)
+    cosines = vectors @ vectors.T
+    assert cosines.diagonal() == pytest.approx(1)
+    assert cosines[0, 1] > cosines[1, 2] > 0 == cosines[0, 3]
+    assert min(cosines[3, 4], cosines[1, 5]) > 0
+    assert fit_content(replace(store.load("pnw").catalogue, names=None, attributes={})) is None
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_pool_holds_the_best_sums_of_the_terms(store, method):
+    bundle = replace(store.load(method), neighbour_term=None, content_term=None, popularity_term=None)
+    catalogue, count, unit = bundle.catalogue, len(bundle.catalogue), bundle.manifest.ranking.temperature
+    queries = Encoder(bundle).encode_messages([Subject(session=SESSION)])[0]
+    histories, hidden = store.load("pnw").users.seen, queries.hidden("all")
+
+    def indexed():
+        bundle.index, plan = build_index(
+            bundle.items.vectors, np.arange(count), queries.embeddings, hidden, 1.0, "", bundle.biases
+        )
+        bundle.amend(index=plan)
+        return Ranker(bundle)
+
+    plain = indexed().pool(queries, count, "all")
+    expected = np.full(count, -np.inf)
+    expected[plain.items[0, : plain.sizes[0]]] = plain.logits[0, : plain.sizes[0]]
+    neighbours, content = fit_neighbours(histories, count), fit_content(catalogue)
+    Weights(2 * unit, 0.5 * unit, 3 * unit, offset=0.3, neighbour_decay=0.9, content_decay=0.7).apply(
+        bundle, neighbours, content
+    )
+
+    seen = catalogue.rows_of(SESSION)
+    sums = np.array([0.81, 0.9, 1]) @ dense(neighbours.items, neighbours.strengths, count)[seen]
+    sums[seen] = 0
+    vectors = dense(content.tokens, content.values, content.vocabulary_size)
+    profile, logs = np.array([0.49, 0.7, 1]) @ vectors[seen], np.log(catalogue.clicks)
+    terms = 2 * np.log1p(sums / np.sort(sums)[-30:].mean() / 0.3) + 3 * vectors @ profile / np.linalg.norm(profile)
+    expected += unit * (terms + 0.5 * (logs - logs.mean()))
+    pool = indexed().pool(queries, 30, "all")
+    np.testing.assert_allclose(pool.logits[0], expected[pool.items[0]], rtol=1e-3, atol=1e-3 * unit)
+    assert len(set(pool.items[0]) & set(np.argsort(-expected)[:30])) >= 29
+
+
+def niches(random, named):
+    """Users who each keep to one of 300 niches of six items: far more than a small model's dimensions can tell apart."""
+    rows = [
+        (user, 6 * (user % 300) + item) for user in range(600 if named else 2400) for item in random.permutation(6)[:4]
+    ]
+    items = pd.DataFrame({"item_id": range(1800), "name": [f"niche{item // 6} book" for item in range(1800)]})
+    return pd.DataFrame(rows, columns=["user_id", "item_id"]).assign(rating=lambda own: 3 + own.index % 3), items
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
+@pytest.mark.parametrize("named", [False, True])
+def test_terms_find_what_the_vectors_cannot(tmp_path, method, named):
+    events, items = niches(np.random.default_rng(0), named)
+    settings = {**QUICK[method], "dimensions" if method == "pnw" else "exposure_rank": 4, "holdout": 0.25}
+    plain, bundle = (
+        backlist.train(
+            events,
+            method=method,
+            items=items if named else None,
+            store=tmp_path,
+            model=name,
+            settings=settings | {"terms": on},
+        ).trained.bundle
+        for name, on in (("plain", False), ("default", True))
+    )
+    assert Weights.of(plain) == Weights()
+    assert bundle.content_term if named else bundle.neighbour_term
+    before, after = (own.manifest.measured.results["x=1"] for own in (plain, bundle))
+    assert after.ndcg > 1.3 * before.ndcg
+    client, niche = backlist.LocalClient(tmp_path), {str(item) for item in range(6)}
+    assert set(ids(client.recommend(session=["0", "1"], count=2, x=1))) < niche
+    assert set(ids(client.similar_items("default", "0", count=2, x=1))) < niche
+    assert "2" not in ids(client.recommend(session=["0", "1"], exclude=["2"]))
+    if method != "pnw":
+        hated = client.recommend(history=[{"item_id": item, "rating": 3} for item in "01"], count=4, x=1)
+        assert not set(ids(hated)) <= niche
+
+
+def test_terms_that_do_not_help_leave_nothing_in_the_bundle(tmp_path):
+    random = np.random.default_rng(0)
+    events = pd.DataFrame({"user_id": np.arange(8000) // 10, "item_id": random.integers(300, size=8000)})
+    items = pd.DataFrame({"item_id": range(300), "shelf": random.choice(list("abcdefgh"), 300)})
+    backlist.train(events, items=items, store=tmp_path, settings=QUICK["pnw"])
+    assert not list(tmp_path.rglob("*_term*"))
+
+
+def test_a_published_variant_has_no_terms(tmp_path):
+    events, items = niches(np.random.default_rng(0), named=True)
+    release = backlist.train(events, method="tfpgm", items=items, store=tmp_path, settings={"variant": "published"})
+    assert Weights.of(release.trained.bundle) == Weights()
