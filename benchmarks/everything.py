@@ -13,6 +13,7 @@ WITH_DATA = (
     "serving",
     "dial",
     "users",
+    "terms",
     "nights",
     "workers",
     "interfaces",

@@ -82,7 +82,7 @@ def test_a_pool_holds_the_best_sums_of_the_terms(store, method):
 
 
 def niches(random, named):
-    """Users who each keep to one of 300 niches of six items: far more than a small model's dimensions can tell apart."""
+    """Users who each keep to one of 300 niches of six items: more than two dimensions can tell apart."""
     rows = [
         (user, 6 * (user % 300) + item) for user in range(600 if named else 2400) for item in random.permutation(6)[:4]
     ]
@@ -94,7 +94,7 @@ def niches(random, named):
 @pytest.mark.parametrize("named", [False, True])
 def test_terms_find_what_the_vectors_cannot(tmp_path, method, named):
     events, items = niches(np.random.default_rng(0), named)
-    settings = {**QUICK[method], "dimensions" if method == "pnw" else "exposure_rank": 4, "holdout": 0.25}
+    settings = {**QUICK[method], "dimensions" if method == "pnw" else "exposure_rank": 2, "holdout": 0.25}
     plain, bundle = (
         backlist.train(
             events,

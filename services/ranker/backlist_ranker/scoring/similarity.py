@@ -34,7 +34,9 @@ class Similarity:
         """Returns each candidate's scaled cosine with its row's item, whose query is in `queries`."""
         lengths = self._lengths[candidates.items.values] * np.repeat(self._lengths[items], candidates.items.lengths)
         scale = np.float32(_LOGITS_PER_COSINE * self._bundle.manifest.ranking.temperature)
-        return product_logits(queries, self._vectors, candidates) / np.maximum(lengths, np.float32(1e-12)) * scale
+        logits = product_logits(queries, self._vectors, candidates)
+        logits /= np.maximum(lengths, np.float32(1e-12))
+        return logits * scale
 
     @cached_property
     def _lengths(self) -> Floats:

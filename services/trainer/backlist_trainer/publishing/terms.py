@@ -17,7 +17,7 @@ _SCORES, _FEWEST_CASES, _MOST_CASES, _MOST_TARGETS = 10**9, 2000, 10_000, 30_000
 
 def add_terms(bundle: Bundle, histories: Ragged, cases: Cases, like: Bundle | None) -> None:
     """Fits the terms on the histories. Their weights are those of `like`, or else the best on the cases."""
-    catalogue, weights = bundle.catalogue, like and Weights.of(like)
+    catalogue, weights = bundle.catalogue, Weights.of(like) if like else None
     content = fit_content(catalogue) if weights is None or weights.content else None
     neighbours = fit_neighbours(histories, len(catalogue)) if weights is None or weights.neighbours else None
     if weights is None:
