@@ -24,7 +24,7 @@ def pool_recall(store: str, model: str, users: Ints) -> float:
 
 options = parser(__doc__).parse_args()
 where = ("--store", options.store, "--model", "gowalla")
-training = backlist("train", options.data / "gowalla/train.tsv.gz", "--method", "pnw", *where)
+training = backlist("train", options.data / "gowalla/train.tsv.gz", "--method", "pnw", "--set=terms=true", *where)
 show("Gowalla: train, seconds", training.seconds, at_most=120)
 show("Gowalla: train, peak GB", training.gigabytes, at_most=3)
 results = json.loads(backlist("evaluate", options.data / "gowalla/test.tsv.gz", *where, "--json").output)["results"]

@@ -45,12 +45,17 @@ class Ranker:
     ) -> ScoredCandidates:
         """Returns each query's most relevant items: the first two stages."""
         embeddings, hidden = queries.embeddings, queries.hidden(exclude_seen)
-        if embeddings.sources.max() != _FALLBACK:
+        if embeddings.sources.max() == _FALLBACK:
+            pool, rest = self._fallback(hidden, eligible, size), embeddings.sources != _FALLBACK
+        elif self._terms.any and not (rest := queries.seen.lengths > 0).all():
+            # The terms were weighed on subjects with items. For one known by attributes, popularity would drown those.
+            candidates = self.retriever.nearest(embeddings, hidden, eligible, self.relevance.depth(size), with_biases=False)
+            pool = self.relevance.score(embeddings, candidates, size)
+        else:
             candidates = self.retriever.nearest(embeddings, hidden, eligible, self.relevance.depth(size))
             return self._scored(queries, candidates, hidden, eligible, size, proposals=size)
-        pool = self._fallback(hidden, eligible, size)
-        if len(known := np.flatnonzero(embeddings.sources != _FALLBACK)):
-            pool.replace(known, self.pool(queries.take(known), size, exclude_seen, eligible))
+        if len(rows := np.flatnonzero(rest)):
+            pool.replace(rows, self.pool(queries.take(rows), size, exclude_seen, eligible))
         return pool
 
     def pool_among(self, queries: Queries, items: Ints) -> ScoredCandidates:

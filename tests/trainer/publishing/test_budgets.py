@@ -22,11 +22,12 @@ def events(tmp_path_factory):
     return events[~late], events[late]
 
 
-@pytest.fixture(scope="module", params=METHODS)
+@pytest.fixture(scope="module", params=[*METHODS, "pnw with terms"])
 def served(request, events, tmp_path_factory):
     """A client, and each subject with what it went on to choose."""
-    method, store = request.param, tmp_path_factory.mktemp("served")
-    backlist.train(events[0], method=method, store=store, settings={**QUICK[method], "holdout": 0.2})
+    method, with_terms = request.param.split()[0], "terms" in request.param
+    store = tmp_path_factory.mktemp("served")
+    backlist.train(events[0], method=method, store=store, settings={**QUICK[method], "holdout": 0.2, "terms": with_terms})
     if method == "srgnn":
         sessions = events[1].groupby("session_id").item_id.agg(list)
         cases = [({"session": items[:-1]}, {items[-1]}) for items in sessions]
@@ -59,7 +60,7 @@ def test_each_mode_keeps_its_budget_on_unseen_events(served, options):
     best, targets = found(served, x=1, **options), sum(len(targets) for _, targets in served[1])
     for mode in ("balanced", "novel") if options else DEFAULT_BUDGETS:
         lost = best - found(served, mode=mode, **options)
-        # Three standard errors, since this file makes sixty such comparisons.
+        # Three standard errors, since this file makes seventy-five such comparisons.
         chance = 3 * lost.std() * len(lost) ** 0.5
         assert lost.sum() <= targets * DEFAULT_BUDGETS[mode].allowed_loss(best.sum() / targets) + chance, mode
 

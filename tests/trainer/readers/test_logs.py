@@ -137,3 +137,8 @@ def test_repeated_rows_and_lists_give_several_values(tmp_path):
 def test_an_item_file_for_other_ids_is_refused():
     with pytest.raises(InputError, match="none of the log's items: it has '7'; the log has '007'"):
         read_dataset(frame(user="u", item=["007"]), items=frame(item=["7"]))
+
+
+def test_one_column_may_be_given_by_name_and_the_item_by_number(tmp_path):
+    log, _ = read(written(tmp_path, "Besuch,Kunde,Buch\n1,u,a\n2,v,b\n"), columns="user=Kunde,item=3")
+    assert (log.user_ids, log.item_ids) == (["u", "v"], ["a", "b"])

@@ -107,7 +107,8 @@ def test_terms_find_what_the_vectors_cannot(tmp_path, method, named):
         for name, on in (("plain", False), ("default", True))
     )
     assert Weights.of(plain) == Weights()
-    assert bundle.content_term if named else bundle.neighbour_term
+    assert bundle.content_term or bundle.neighbour_term
+    assert named or not bundle.content_term
     before, after = (own.manifest.measured.results["x=1"] for own in (plain, bundle))
     assert after.ndcg > 1.3 * before.ndcg
     client, niche = backlist.LocalClient(tmp_path), {str(item) for item in range(6)}
@@ -123,11 +124,36 @@ def test_terms_that_do_not_help_leave_nothing_in_the_bundle(tmp_path):
     random = np.random.default_rng(0)
     events = pd.DataFrame({"user_id": np.arange(8000) // 10, "item_id": random.integers(300, size=8000)})
     items = pd.DataFrame({"item_id": range(300), "shelf": random.choice(list("abcdefgh"), 300)})
-    backlist.train(events, items=items, store=tmp_path, settings=QUICK["pnw"])
+    backlist.train(events, items=items, store=tmp_path, settings={**QUICK["pnw"], "terms": True})
     assert not list(tmp_path.rglob("*_term*"))
 
 
 def test_a_published_variant_has_no_terms(tmp_path):
     events, items = niches(np.random.default_rng(0), named=True)
-    release = backlist.train(events, method="tfpgm", items=items, store=tmp_path, settings={"variant": "published"})
+    release = backlist.train(events, method="tfpgm", items=items, store=tmp_path, settings={"variant": "published", "terms": True})
     assert Weights.of(release.trained.bundle) == Weights()
+
+
+def test_content_finds_items_that_nobody_chose_together(tmp_path):
+    """Each item has about two events, so the log says almost nothing of which go together. Their names do."""
+    random = np.random.default_rng(0)
+    rows = [(user, 40 * (user % 60) + item) for user in range(900) for item in random.permutation(40)[:4]]
+    items = pd.DataFrame({"item_id": range(2400), "name": [f"topic{item // 40} book" for item in range(2400)]})
+    events, settings = pd.DataFrame(rows, columns=["user_id", "item_id"]), {**QUICK["pnw"], "terms": True, "holdout": 0.25}
+    without, with_names = (
+        backlist.train(events, items=own, store=tmp_path, model=name, settings=settings).trained.bundle
+        for name, own in (("without", None), ("with", items))
+    )
+    assert with_names.content_term.weight > 0
+    assert with_names.manifest.measured.results["x=1"].hit_rate > 1.3 * without.manifest.measured.results["x=1"].hit_rate
+
+
+def test_terms_leave_a_subject_without_items_to_the_method(shop, local, tmp_path):
+    sides = {"items": shop / "items.csv", "users": shop / "users.csv"}
+    settings = {**QUICK["mc-timesvd"], "terms": True}
+    release = backlist.train(shop / "train.csv", method="mc-timesvd", store=tmp_path, settings=settings, **sides)
+    assert Weights.of(release.trained.bundle) != Weights()
+    client, subjects = backlist.LocalClient(tmp_path), [{"attributes": {"club": "club1"}}, {"user_id": "U1"}, {}]
+    batch = client.batch_recommend(backlist.recommend_request("default", x=1, **subject) for subject in subjects)
+    assert list(map(ids, batch)) == [ids(client.recommend(x=1, **subject)) for subject in subjects]
+    assert ids(batch[0]) == ids(local.recommend("mc-timesvd", x=1, **subjects[0]))

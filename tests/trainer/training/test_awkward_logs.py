@@ -185,3 +185,10 @@ def test_a_model_of_baskets_hides_the_carts_own_items(tmp_path, column):
     assert set(cart).isdisjoint(ids(trained(events, tmp_path / "hiding", "srgnn")[1].recommend(session=cart)))
     _, client = trained(events, tmp_path / "told", "srgnn", exclude_seen="last")
     assert set(cart[:4]) < set(ids(client.recommend(session=cart, count=100)))
+
+
+def test_a_user_model_is_validated_on_whole_later_visits(shop_events):
+    task = plan(read_dataset(shop_events)[0], "pnw").task
+    by_session = pd.Series(task.held_out).groupby(task.log.sessions).mean()
+    assert 0.07 < task.held_out.mean() < 0.14
+    assert (by_session == 1).sum() > 4 * by_session.between(0, 1, inclusive="neither").sum()

@@ -23,6 +23,24 @@ def hold_out(log: EventLog, audience: Audience, share: float, seed: int) -> Mask
     return latest_of_each_user(log, np.minimum(counts, _most_of_one_visitor(counts, counts.sum())), random)
 
 
+def whole_visits(log: EventLog, held_out: Mask, seed: int) -> Mask:
+    """Rounds each user's held-out events to whole sessions, at random and without bias.
+
+    The rest of a visit is far easier to predict than the next visit, so modes calibrated on it would overspend.
+    A user's first session stays cut, since it may be their only one, and so does an unusually long one.
+    """
+    if log.times is None:
+        return held_out
+    sizes, held = np.bincount(log.sessions), np.bincount(log.sessions, held_out)
+    known = np.flatnonzero(log.users != NONE)
+    firsts = np.full(len(log.user_ids), len(sizes))
+    np.minimum.at(firsts, log.users[known], log.sessions[known])
+    rounds = (sizes <= ordinary_size(sizes)) & ~np.isin(np.arange(len(sizes)), firsts)
+    up = np.random.default_rng([seed, 1]).random(len(sizes)) * sizes < held
+    rounded: Mask = np.where(rounds[log.sessions], up[log.sessions] & (log.users != NONE), held_out)
+    return rounded if rounded.any() else held_out
+
+
 def _most_of_one_visitor(sizes: Ints, total: float) -> int:
     """Returns how much of a validation set of this total one visitor may be. An ordinary one is never cut."""
     share = max(_VISITOR_SHARE, 2 / max(int(np.count_nonzero(sizes)), 1))

@@ -43,7 +43,7 @@ class Settings(Record):
     min_item_events: int = Field(1, ge=1)
     retire_after_days: float | None = Field(None, gt=0)
     catch_up: bool = True
-    terms: bool = True  # Whether relevance may gain neighbour, content and popularity terms. Never if published.
+    terms: bool = False  # Whether relevance may gain neighbour, content and popularity terms. Never if published.
 
     scoring: Scoring = "long_tail"
     pool: int = Field(30, ge=1, le=MAX_POOL)

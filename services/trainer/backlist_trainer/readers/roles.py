@@ -106,7 +106,9 @@ class ColumnChoice:
         given = self.by_role.get(self.kind.key, "")
         if given and not given.isdigit():
             return plain(given) in map(plain, cells)
-        return any(self.kind.knows(cell, self.kind.key) for cell in cells)
+        # Where the key is given by number, a column of another role may be given by name.
+        named = {plain(column) for column in self.by_role.values() if given and column and not column.isdigit()}
+        return any(plain(cell) in named or self.kind.knows(cell, self.kind.key) for cell in cells)
 
     def rename(self, names: list[str], where: str) -> list[str]:
         """Returns the names that the user gave in order, or else the file's own."""

@@ -60,11 +60,12 @@ class Weights(NamedTuple):
             bundle.popularity_term = PopularityTerm(weight=self.popularity, biases=biases)
 
 
-# The weights are in units of the usual gap between the first and the last logit of a list.
+# The weights are in units of the usual gap between the first and the last logit of a list. They stop short of
+# drowning the method's own logit, which carries what validation cannot see, such as the weight of a long past.
 _WEIGHT_CHOICES = {
-    "neighbours": (0, 0.1, 0.2, 0.35, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 30),
+    "neighbours": (0, 0.1, 0.2, 0.35, 0.5, 0.75, 1, 1.5, 2, 3, 5),
     "popularity": (0, -0.3, -0.15, -0.07, 0.07, 0.15, 0.25, 0.35, 0.5, 0.7, 1, 1.5),
-    "content": (0, 0.5, 1, 2, 3, 4, 6, 8, 12, 18, 30),
+    "content": (0, 0.5, 1, 2, 3, 4, 6, 8, 12, 18),
 }
 _DECAYS = (1.0, 0.9, 0.7)
 _OTHER_CHOICES = {"offset": (0.1, 0.3, 1.0), "neighbour_decay": _DECAYS, "content_decay": _DECAYS}

@@ -18,7 +18,7 @@ from backlist_trainer.cluster.connection import ray_session
 from backlist_trainer.dataset.cases import Cases
 from backlist_trainer.dataset.events import Dataset, EventLog, Table
 from backlist_trainer.dataset.feedback import dislike_threshold, disliked_items, rated_below, with_dislikers
-from backlist_trainer.dataset.splits import describe_split, hold_out
+from backlist_trainer.dataset.splits import describe_split, hold_out, whole_visits
 from backlist_trainer.dataset.visitors import without_outliers
 from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.evaluation.summary import FULL_RANKING, dial_positions, summarise
@@ -70,6 +70,8 @@ class Run:
         if "exclude_seen" not in settings.model_fields_set and log.is_of_baskets:
             settings = settings.model_copy(update={"exclude_seen": "all"})
         held_out = hold_out(log, method.audience, settings.holdout, settings.seed)
+        if method.audience == "users":
+            held_out = whole_visits(log, held_out, settings.seed)
         _check_split(log, held_out, dataset.items, settings)
         items, users = (
             dataset.items and dataset.items.aligned(log.item_ids),
