@@ -49,7 +49,9 @@ class Ranker:
             pool, rest = self._fallback(hidden, eligible, size), embeddings.sources != _FALLBACK
         elif self._terms.any and not (rest := queries.seen.lengths > 0).all():
             # The terms were weighed on subjects with items. For one known by attributes, popularity would drown those.
-            candidates = self.retriever.nearest(embeddings, hidden, eligible, self.relevance.depth(size), with_biases=False)
+            candidates = self.retriever.nearest(
+                embeddings, hidden, eligible, self.relevance.depth(size), with_biases=False
+            )
             pool = self.relevance.score(embeddings, candidates, size)
         else:
             candidates = self.retriever.nearest(embeddings, hidden, eligible, self.relevance.depth(size))

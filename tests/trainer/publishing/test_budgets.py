@@ -27,7 +27,9 @@ def served(request, events, tmp_path_factory):
     """A client, and each subject with what it went on to choose."""
     method, with_terms = request.param.split()[0], "terms" in request.param
     store = tmp_path_factory.mktemp("served")
-    backlist.train(events[0], method=method, store=store, settings={**QUICK[method], "holdout": 0.2, "terms": with_terms})
+    backlist.train(
+        events[0], method=method, store=store, settings={**QUICK[method], "holdout": 0.2, "terms": with_terms}
+    )
     if method == "srgnn":
         sessions = events[1].groupby("session_id").item_id.agg(list)
         cases = [({"session": items[:-1]}, {items[-1]}) for items in sessions]

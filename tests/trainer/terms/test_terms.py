@@ -130,7 +130,9 @@ def test_terms_that_do_not_help_leave_nothing_in_the_bundle(tmp_path):
 
 def test_a_published_variant_has_no_terms(tmp_path):
     events, items = niches(np.random.default_rng(0), named=True)
-    release = backlist.train(events, method="tfpgm", items=items, store=tmp_path, settings={"variant": "published", "terms": True})
+    release = backlist.train(
+        events, method="tfpgm", items=items, store=tmp_path, settings={"variant": "published", "terms": True}
+    )
     assert Weights.of(release.trained.bundle) == Weights()
 
 
@@ -139,13 +141,18 @@ def test_content_finds_items_that_nobody_chose_together(tmp_path):
     random = np.random.default_rng(0)
     rows = [(user, 40 * (user % 60) + item) for user in range(900) for item in random.permutation(40)[:4]]
     items = pd.DataFrame({"item_id": range(2400), "name": [f"topic{item // 40} book" for item in range(2400)]})
-    events, settings = pd.DataFrame(rows, columns=["user_id", "item_id"]), {**QUICK["pnw"], "terms": True, "holdout": 0.25}
+    events, settings = (
+        pd.DataFrame(rows, columns=["user_id", "item_id"]),
+        {**QUICK["pnw"], "terms": True, "holdout": 0.25},
+    )
     without, with_names = (
         backlist.train(events, items=own, store=tmp_path, model=name, settings=settings).trained.bundle
         for name, own in (("without", None), ("with", items))
     )
     assert with_names.content_term.weight > 0
-    assert with_names.manifest.measured.results["x=1"].hit_rate > 1.3 * without.manifest.measured.results["x=1"].hit_rate
+    assert (
+        with_names.manifest.measured.results["x=1"].hit_rate > 1.3 * without.manifest.measured.results["x=1"].hit_rate
+    )
 
 
 def test_terms_leave_a_subject_without_items_to_the_method(shop, local, tmp_path):
