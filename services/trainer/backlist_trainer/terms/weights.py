@@ -22,8 +22,9 @@ from backlist_trainer.evaluation.statistics import standard_error
 
 # The search sees this many of each case's items by inner product, and this many of each term's proposals.
 _BY_PRODUCT, _BY_TERM = 250, 100
-# A term stays only if the lists are better with it by this many standard errors, and by this share.
-_ERRORS, _LEAST_GAIN = 2, 0.005
+# A term stays only if the lists are better with it by this many standard errors, and by this share. Two errors
+# would let noise in, since the weight is the best of many that were tried on the same cases.
+_ERRORS, _LEAST_GAIN = 3, 0.005
 _ROUNDS = 4
 
 
