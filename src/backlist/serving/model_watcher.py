@@ -1,5 +1,6 @@
 """Follows a store. A label moves only to a version that has loaded, and nothing that fails takes one away."""
 
+import gc
 import logging
 import threading
 import time
@@ -116,6 +117,7 @@ class ModelWatcher(Generic[Loaded]):
                 self._report(name, before.labels, after.labels)
             if before.versions.keys() - after.versions.keys():
                 del before
+                gc.collect()  # A failed call's traceback can hold an unloaded version in a reference cycle.
                 release_freed_memory()
         self._awaited = frozenset(filter(self._lacks, names if self._awaited is None else self._awaited))
 
