@@ -12,17 +12,20 @@ import pyarrow.parquet
 from backlist.bundle import Bundle
 from backlist.bundle.metrics import RatingErrors, Results
 from backlist.core.arrays import Ints, Ragged
-from backlist.core.choices import Audience
+from backlist.core.choices import MODES, Audience
 from backlist.core.ids import rows_by_id, rows_in
 from backlist.core.queries import Subjects
-from backlist_encoder.encoder import Encoder
 from backlist_ranker.pipeline import Ranker
+from backlist_ranker.scoring.relevance import ScoredCandidates
+from backlist_ranker.selection.options import resolve_options
+from backlist_trainer.batch.threads import EncodedSubjects
 from backlist_trainer.dataset.cases import Cases, next_clicks
 from backlist_trainer.dataset.events import NONE, Dataset, EventLog
-from backlist_trainer.publishing.index import shared_shares
+from backlist_trainer.publishing.index import RECALL_DEPTH, by_dial, shared_shares
 from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.readers.options import ReadOptions
 from backlist_trainer.training.comparison import Split
+from common import show
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class _Files:
     users: str | None = None
 
 
-_FILES = {
+FILES = {
     "ml-100k": _Files(
         "ml-100k/u.data",
         ReadOptions(
@@ -50,6 +53,10 @@ _FILES = {
     ),
     "filmtrust": _Files("filmtrust/ratings.txt", ReadOptions(columns="user,item,rating")),
     "citeulike-a": _Files("citeulike-a/train.tsv.gz"),
+    "gowalla": _Files("gowalla/train.tsv.gz"),
+    "beauty": _Files("amazon-beauty/events.csv.gz", items="amazon-beauty/items.csv.gz"),
+    "diginetica-views": _Files("raw/diginetica-item-views.csv"),
+    "yoochoose-clicks": _Files("raw/yoochoose-clicks.dat", ReadOptions(columns="session,time,item")),
     "pinterest": _Files("pinterest/pairs.tsv.gz"),
     "online-retail": _Files("raw/online-retail.csv.gz"),
     "yoochoose-100k": _Files("raw/yoochoose-100k.tsv.gz"),
@@ -60,12 +67,12 @@ _FILES = {
 
 def events_file(data: Path, name: str) -> Path:
     """Returns the file of a data set's events."""
-    return data / _FILES[name].events
+    return data / FILES[name].events
 
 
 @cache
 def load(data: Path, name: str) -> Dataset:
-    files = _FILES[name]
+    files = FILES[name]
     items, users = (data / file if file else None for file in (files.items, files.users))
     return read_dataset(events_file(data, name), items, users, files.options)[0]
 
@@ -106,11 +113,28 @@ def session_examples(log: EventLog, count: int) -> list[list[int]]:
     ]
 
 
+def pool_recall(bundle: Bundle, subjects: Subjects, x: float = 1.0, size: int = RECALL_DEPTH) -> float:
+    """Returns the share of the best items at x, by every term over the whole catalogue, that the served pools hold."""
+    ranker, exclude_seen = Ranker(bundle), bundle.manifest.ranking.exclude_seen
+    encoded = EncodedSubjects.of(bundle, subjects)
+
+    def best(pool: int) -> ScoredCandidates:
+        return encoded.joined(lambda own, _: by_dial(ranker, ranker.pool(own, pool, exclude_seen, x=x), x, size))
+
+    return float(shared_shares(best(size), best(bundle.catalogue.live_count)).mean())
+
+
 def survival(bundle: Bundle, users: int = 50) -> float:
     """For a model with a rescorer: how much of the top 20 of rescoring every item the served pool has."""
-    queries, ranker = Encoder(bundle).encode(Subjects.of_users(np.arange(users))), Ranker(bundle)
-    exact = ranker.pool(queries, bundle.catalogue.live_count, "all")
-    return float(shared_shares(ranker.pool(queries, 20, "all"), exact.reordered(exact.logits, 20)).mean())
+    return pool_recall(bundle, Subjects.of_users(np.arange(users)), size=20)
+
+
+def show_pool_recalls(title: str, bundle: Bundle, subjects: Subjects) -> None:
+    """At x = 1 and in each mode."""
+    for name, x in [("x = 1", 1.0), *((mode, resolve_options(bundle.manifest, mode=mode).x) for mode in MODES)]:
+        show(
+            f"{title}, {name}: recall of the pool against exact search", pool_recall(bundle, subjects, x), at_least=0.99
+        )
 
 
 def seen_pairs(bundle: Bundle) -> Ragged:

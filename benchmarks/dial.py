@@ -5,6 +5,8 @@ Needs the models that sessions.py trains.
 
 from pathlib import Path
 
+import numpy as np
+
 from backlist.bundle.metrics import RELEVANCE_ONLY
 from backlist.core.choices import MODES, SCORINGS, Scoring
 from backlist.store import Store
@@ -21,7 +23,11 @@ from backlist_trainer.training.comparison import make_splits
 from common import parser, show
 from datasets import load
 
-USER_SETS = {"pnw": ("citeulike-a", "online-retail"), "tfpgm": ("ml-100k", "ml-1m"), "mc-timesvd": ("ml-100k", "ml-1m")}
+USER_SETS = {
+    "pnw": ("citeulike-a", "online-retail", "ml-100k"),
+    "tfpgm": ("ml-100k", "ml-1m"),
+    "mc-timesvd": ("ml-100k", "ml-1m"),
+}
 
 
 def session_trial(name: str, pool: int = 30) -> Predictions:
@@ -41,21 +47,22 @@ def honesty(title: str, predictions: Predictions) -> None:
         lost = best.astype(float) - metrics.hits(lists[mode])
         allowed = DEFAULT_BUDGETS[mode].allowed_loss(best.mean()) + Z_95 * standard_error(lost, metrics.target_groups)
         show(f"{title}: {mode} loses, points", 100 * lost.mean(), at_most=100 * allowed)
-    before, after = (metrics.headline(lists[name]).tail_share for name in (RELEVANCE_ONLY, "balanced"))
-    show(
-        f"{title}: balanced gains in tail share (from {100 * before:.1f}), points", 100 * (after - before), at_least=0.1
-    )
+    before = metrics.headline(lists[RELEVANCE_ONLY]).tail_share
+    # Reranking a pool of 30 gained 8.4 points in NOVEL on ML-100K.
+    for mode, least in (("balanced", 0.1), ("novel", 16.8 if title == "pnw, ml-100k" else 0.1)):
+        gain = 100 * (metrics.headline(lists[mode]).tail_share - before)
+        show(f"{title}: {mode} gains in tail share (from {100 * before:.1f}), points", gain, at_least=least)
 
 
 def at_one_point(predictions: Predictions, scoring: Scoring) -> tuple[float, float]:
     """The gain in tail share and the popularity gap, at the last x that loses at most one point."""
-    terms = predictions.terms(scoring)
-    found, ranks = predictions.ranks(terms, XS)
-    hit_rates = (ranks < 20).sum(0) / len(found)
-    before, after = (
-        predictions.metrics.everything(predictions.lists(terms, 20, x))
-        for x in (1, XS[hit_rates >= hit_rates[0] - 0.01][-1])
-    )
+    hit_rates = []
+    for ranks in predictions.ranks(scoring, XS):
+        hit_rates += (ranks < 20).mean(0).tolist()
+        if hit_rates[-1] < hit_rates[0] - 0.01:
+            break
+    last = XS[np.flatnonzero(np.array(hit_rates) >= hit_rates[0] - 0.01)[-1]]
+    before, after = map(predictions.metrics.everything, predictions.lists(scoring, 20, [1, last]))
     assert after.popularity_gap is not None
     return 100 * (after.tail_share - before.tail_share), after.popularity_gap
 

@@ -17,7 +17,7 @@ targets, histories = predictions.cases.targets, predictions.histories
 with TemporaryDirectory() as folder:
     np.savez(
         file := Path(folder, "lists.npz"),
-        lists=predictions.lists(predictions.terms("long_tail"), 20, 1).items,
+        lists=next(predictions.lists("long_tail", 20, [1])).items,
         # Unknown items are distinct misses.
         test=np.column_stack(
             [targets.row_of_value, np.where(targets.values < 0, -1 - np.arange(len(targets.values)), targets.values)]

@@ -3,32 +3,14 @@
 import json
 from statistics import mean
 
-import numpy as np
-
-from backlist.core.arrays import Ragged
 from backlist.store import Store
-from backlist_encoder.encoder import Encoder
-from backlist_ranker.pipeline import Ranker
 from backlist_trainer.evaluation.holdout import cases_for
-from backlist_trainer.publishing.index import RECALL_DEPTH, shared_shares
 from backlist_trainer.readers.dataset import read_dataset
 from common import backlist, parser, show
+from datasets import show_pool_recalls
 
 # The best published Hit@20 and MRR@20 on these test sets from clicks alone, rounded.
 RECORDS = {"diginetica": (56.0, 19.5), "yoochoose1_64": (72.7, 32.6)}
-
-
-def index_recall(store: str, model: str, test: str) -> float:
-    bundle = Store(store).load(model)
-    cases = cases_for(bundle, read_dataset(test)[0].log)
-    known = np.flatnonzero(cases.subjects.events.lengths)
-    queries = Encoder(bundle).encode(cases.subjects.take(np.random.default_rng(0).permutation(known)[:5000]))
-    ranker, embeddings, nothing = Ranker(bundle), queries.embeddings, Ragged.empty(len(queries))
-    found, exact = (
-        ranker.relevance.by_product(embeddings, search(embeddings, nothing, None, RECALL_DEPTH), RECALL_DEPTH)
-        for search in (ranker.retriever.nearest, ranker.retriever.exact)
-    )
-    return float(shared_shares(found, exact).mean())
 
 
 def run(data_set: str, seed: int) -> tuple[float, float]:
@@ -56,7 +38,14 @@ def run(data_set: str, seed: int) -> tuple[float, float]:
     )
     gain = 100 * (balanced["tail_share"] - best["tail_share"])
     show(f"{model}: BALANCED gains in tail share, points", gain, at_least=9 if data_set == "diginetica" else None)
-    show(f"{model}: index recall@30 on test queries", index_recall(options.store, model, test), at_least=0.995)
+    novel, aims = results["novel"], data_set == "diginetica"
+    show(f"{model}: BALANCED lowers the Gini by", best["gini"] - balanced["gini"], at_least=0.07 if aims else None)
+    show(f"{model}: NOVEL loses, points", 100 * (best["hit_rate"] - novel["hit_rate"]), at_most=5)
+    gain = 100 * (novel["rare_half_share"] - best["rare_half_share"])
+    show(f"{model}: NOVEL gains in the less popular half's share, points", gain, at_least=16 if aims else None)
+    show(f"{model}: NOVEL lowers the Gini by", best["gini"] - novel["gini"], at_least=0.12 if aims else None)
+    bundle = Store(options.store).load(model)
+    show_pool_recalls(model, bundle, cases_for(bundle, read_dataset(test)[0].log).sample(1000).subjects)
     return 100 * best["hit_rate"], 100 * best["mrr"]
 
 

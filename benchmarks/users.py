@@ -100,8 +100,8 @@ def implicit_bests(pairs: Path, model: str) -> dict[str, Attempt]:
 
 
 def pnw_attempts(split: Split) -> Iterator[Attempt]:
-    """One fit on all the pairs, as implicit's is, for each number of epochs."""
-    run = split.plan("pnw", {"catch_up": False})
+    """The factors alone, from one fit on all the pairs as implicit's is, for each number of epochs."""
+    run = split.plan("pnw", {"catch_up": False, "terms": False})
     for epochs in (1, 2, 3, 5, 8):
         start = time.perf_counter()
         task = replace(run.task, held_out=np.zeros(len(run.task.log), bool), tuned=Tuned(epochs=epochs))
@@ -149,15 +149,18 @@ def race() -> None:
     bundle = split.train("pnw", {})
     cases, negatives = citeulike_cases(options.data, bundle.users.ids, bundle.catalogue.ids)
     sampled = summarise(sampled_predictions(bundle, cases, negatives), "sampled", count=10).results[RELEVANCE_ONLY]
-    show(f"pnw, {SAMPLED}: HR@10", sampled.hit_rate, at_least=0.9)
     show(f"pnw, {SAMPLED}: NDCG@10", sampled.ndcg, at_least=0.7)
-    full = evaluate(bundle, cases, Protocol(10), "").results.results["balanced"]
-    show(f"pnw, {FULL}, as served: HR@10", full.hit_rate, at_least=0.26)
-    show(f"pnw, {FULL}, as served: tail share", full.tail_share, at_least=0.6)
+    full = evaluate(bundle, cases, Protocol(10), "").results.results
+    show(f"pnw, {FULL}, x = 1: HR@10", full[RELEVANCE_ONLY].hit_rate)
+    for mode, hit_rate, tail_share in (("balanced", 0.31, 0.55), ("novel", 0.285, 0.75)):
+        show(f"pnw, {FULL}, {mode}: HR@10", full[mode].hit_rate, at_least=hit_rate)
+        show(f"pnw, {FULL}, {mode}: tail share", full[mode].tail_share, at_least=tail_share)
     show(f"pnw: recall@30 of {bundle.manifest.index.factory}", bundle.manifest.index.recall, at_least=RECALL)
     with TemporaryDirectory() as folder:
         np.savez(pairs := Path(folder, "pairs.npz"), users=split.dataset.log.users, items=split.dataset.log.items)
         theirs = {model: implicit_bests(pairs, model) for model in IMPLICIT}
+        bar = max(bests[SAMPLED].hit_rates[SAMPLED] for bests in theirs.values())
+        show(f"pnw, {SAMPLED}: HR@10", sampled.hit_rate, at_least=round(bar, 4))
         race_to_fit(list(pnw_attempts(split)), theirs)
         with one_core():
             race_to_list(bundle, pairs, theirs)
@@ -171,7 +174,7 @@ def weights() -> None:
         for variant, settings in (("default", {}), ("published", quick)):
             base, weighted = (
                 split.evaluate(
-                    split.train("pnw", {**settings, "weighting": kind, "catch_up": False}), Protocol(10)
+                    split.train("pnw", {**settings, "weighting": kind, "catch_up": False, "terms": False}), Protocol(10)
                 ).results.results[RELEVANCE_ONLY]
                 for kind in ("none", "gamma")
             )
@@ -223,7 +226,7 @@ def ratings() -> None:
     )
     show("mc-timesvd, ML-1M: RMSE", errors_of(figures("mc-timesvd", [big])[0]).rmse, at_most=theirs["rmse"])
     for method in ("tfpgm", "mc-timesvd"):
-        run = big.plan(method, {})
+        run = big.plan(method, {"terms": False})  # Predicted ratings do not use the terms.
         start, fitted = time.perf_counter(), run.fit(Compute())
         whole_fit = time.perf_counter() - start
         # One fit on all training ratings, as Surprise's is, with the number of epochs that validation chose.

@@ -20,8 +20,14 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
+from backlist.bundle.catalogue import Catalogue
+from backlist.bundle.parts import ItemVectors, LongTail
 from backlist.errors import BacklistError
+from backlist_ranker.pipeline import Ranker
+from backlist_trainer.batch.threads import EncodedSubjects
 from backlist_trainer.methods.registry import load_method
+from backlist_trainer.publishing.index import ExactIndex, build_index
+from backlist_trainer.terms.prices import novelty
 from backlist_trainer.training.compute import Compute
 from backlist_trainer.training.run import Run
 
@@ -67,6 +73,37 @@ def plan(dataset, method, **settings):
 def trained(dataset, method, **settings):
     run = plan(dataset, method, **settings)
     return run.finish(run.fit(Compute()))
+
+
+def with_vectors(bundle, vectors, live=None):
+    """A bundle of other items, with no terms and no index yet. Their clicks vary, and so does their novelty."""
+    count = len(vectors)
+    clicks = np.random.default_rng(1).zipf(2, count)
+    catalogue = Catalogue(
+        ids=list(map(str, range(count))),
+        live=np.ones(count, bool) if live is None else live,
+        clicks=clicks,
+        reach=clicks,
+        rarities=np.ones(count, np.float32),
+        recent_popularity=clicks.astype(np.float32),
+    )
+    other = replace(
+        bundle,
+        catalogue=catalogue,
+        items=ItemVectors(vectors=vectors, similarity_weights=np.ones(vectors.shape[1], np.float32)),
+        long_tail=LongTail(novelty=novelty(catalogue), indexed=True),
+        **dict.fromkeys(("neighbour_term", "content_term", "popularity_term", "rescorer", "index")),
+    )
+    other.amend(ranking=bundle.manifest.ranking.model_copy(update={"temperature": 0.05}))
+    return other
+
+
+def indexed(bundle, queries, recall):
+    """Gives the bundle an index that reaches this recall on the queries, and returns its ranker."""
+    exact = ExactIndex(bundle.items.vectors, bundle.item_offsets(), np.flatnonzero(bundle.catalogue.live))
+    bundle.index, plan = build_index(bundle, exact, EncodedSubjects([(queries, np.arange(len(queries)))]), recall)
+    bundle.amend(index=plan)
+    return Ranker(bundle)
 
 
 def ids(response):

@@ -32,6 +32,6 @@ def run(data: Path) -> None:
         predictions = Predictions.run(bundle, cases.take((cases.targets.values >= 0).nonzero()[0]), 30, "none")
         header(name, "Hit@20", "MRR@20", "Novelty")
         for x in (1, 0.5, chosen, -0.5, -1):
-            lists = predictions.lists(predictions.terms("novelty"), 20, x)
+            lists = next(predictions.lists("novelty", 20, [x]))
             accuracy = predictions.metrics.accuracy(lists)
             row(f"x = {x}", accuracy.hit_rate, accuracy.mrr, predictions.metrics.min_max_novelty(lists))

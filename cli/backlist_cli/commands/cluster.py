@@ -30,7 +30,7 @@ def tune(
     method: MethodOption = None,
     output: Annotated[Path, Option(help="Where to write the settings, for `train --config`.")] = Path("tuned.yaml"),
     objective: Annotated[
-        Literal["tail", "accuracy"], Option(help="tail: the most tail share within the BALANCED budget.")
+        Literal["tail", "accuracy"], Option(help="tail: the most hits on tail items within the BALANCED budget.")
     ] = "tail",
     trials: Annotated[int, Option(min=1)] = 16,
     sides: SideFiles,

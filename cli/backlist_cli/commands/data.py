@@ -1,6 +1,7 @@
 """The commands that read event logs."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -169,6 +170,7 @@ def compare(
             settings=configuration.settings(),
             progress=progress,
             on_read=summaries.print_readings,
+            on_result=partial(summaries.print_finished, display.remark if as_json else display.say),
             **vars(sides) | vars(machines) | vars(reading),
         )
     print(json.dumps(figures, indent=1)) if as_json else summaries.print_comparison(figures)

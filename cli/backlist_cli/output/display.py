@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 def say(text: str = "") -> None:
     """Prints a line to standard output."""
-    print(printable(text))
+    print(printable(text), flush=True)
 
 
 def remark(text: str) -> None:

@@ -1,6 +1,7 @@
 """Prints what the trainer found, as tables and sentences."""
 
 import shlex
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from backlist.bundle.metrics import RELEVANCE_ONLY, STALE_DAYS, Results
@@ -120,6 +121,12 @@ def print_release(release: "Release", store: str) -> None:
     remark(f"To promote it anyway: {shlex.join(command)}")
 
 
+def print_finished(show: Callable[[str], None], row: dict[str, Any], hit_rate_name: str) -> None:
+    """Shows one method's result, while `compare` goes on to the next."""
+    hits = f"{hit_rate_name} {percent(row['hit_rate'])} ±{100 * row['hit_rate_margin']:.2f}"
+    show(f"Finished {row['name']} in {row['seconds']:.0f} s: {hits}, tail share {percent(row['tail_share'])}")
+
+
 def print_comparison(figures: dict[str, Any]) -> None:
     """Prints the methods that `compare` trained, best first."""
     count = figures["count"]
@@ -159,6 +166,6 @@ def print_comparison(figures: dict[str, Any]) -> None:
 
 def print_trials(trials: list[dict[str, Any]]) -> None:
     """Prints each trial of `tune`, with its settings."""
-    metrics = ("hit_rate", "balanced_hit_rate", "balanced_tail_share")
+    metrics = ("hit_rate", "balanced_hit_rate", "balanced_tail_hit_rate", "balanced_tail_share")
     rows = ([*(percent(trial[metric]) for metric in metrics), *trial["settings"].values()] for trial in trials)
-    table(["Events found@20", "BALANCED hits", "BALANCED tail", *trials[0]["settings"]], rows)
+    table(["Events found@20", "BALANCED hits", "BALANCED tail hits", "BALANCED tail", *trials[0]["settings"]], rows)

@@ -66,7 +66,7 @@ class Encoder:
     def _low_rated(self, subjects: Subjects) -> Ragged:
         """Finds the items that a rating model's neighbour and content terms must pass over."""
         bundle = self.bundle
-        if bundle.ratings is None or not (bundle.neighbour_term or bundle.content_term):
+        if bundle.ratings is None or not bundle.has_proposing_terms:
             return Ragged.empty(len(subjects))
         lowest, highest = bundle.ratings.lowest, bundle.ratings.highest
         return bundle.histories.rated_up_to(subjects, lowest + _LOW_SHARE * (highest - lowest))

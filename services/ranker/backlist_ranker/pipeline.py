@@ -8,62 +8,89 @@ from backlist.core.choices import ExcludeSeen
 from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Embeddings, Queries, Source, Subjects
 from backlist_ranker.candidates.filters import ItemFilter
-from backlist_ranker.candidates.index import load_index
-from backlist_ranker.candidates.retrieval import Candidates, Retriever
+from backlist_ranker.candidates.index import Index, load_index
+from backlist_ranker.candidates.retrieval import PLAIN, Candidates, Retriever, Tilt
 from backlist_ranker.scoring.novelty import NoveltyScorer
 from backlist_ranker.scoring.relevance import RelevanceScorer, ScoredCandidates
 from backlist_ranker.scoring.similarity import Similarity
 from backlist_ranker.scoring.terms import Evidence, Terms
 from backlist_ranker.selection.dial import Lists, select
+from backlist_ranker.selection.fallback import Fallback
 from backlist_ranker.selection.options import Options
 
 _FALLBACK = Source.FALLBACK.value
+# Training checks the index's recall down to this x. Its codes blur the items more below it, so searches go deeper.
+CHECKED_X, _MOST_DEEPENING = 0.25, 4
+# The index and the terms each propose by a part of the relevance, so each takes only a part of the tilt.
+# With the whole of it, both would pass over the items that only the parts' sum lifts.
+_INDEX_SHARE, _TERMS_SHARE = 0.6, 0.5
+
+
+def novelty_weight(x: float) -> float:
+    """Returns t, for which the dial's score at x puts items in the order of `ln relevance + t ln novelty`."""
+    return (1 - x) / max(1 + x, 1e-3)
+
+
+_CHECKED_WEIGHT = novelty_weight(CHECKED_X)
 
 
 class Ranker:
     """Turns a batch of queries into lists. `eligible` flags the items that a request permits: by default, the live."""
 
-    def __init__(self, bundle: Bundle, gpu: int | None = None) -> None:
-        self.bundle = bundle
+    def __init__(self, bundle: Bundle, gpu: int | None = None, index: Index | None = None) -> None:
+        """An `index` stands in for the bundle's own, while the trainer has not built that yet."""
+        self.bundle, self._offsets = bundle, bundle.item_offsets()
         self.filter = ItemFilter(bundle.catalogue)
-        self.retriever = Retriever(
-            load_index(bundle, gpu), bundle.items.vectors, bundle.catalogue.recent_popularity, bundle.biases
+        self._index = index or load_index(bundle, gpu)
+        self.retriever = Retriever(self._index, bundle.items.vectors, self._offsets)
+        self.relevance, self.novelty = RelevanceScorer(bundle, self._offsets), NoveltyScorer(bundle)
+        self._terms, self._similarity, self.fallback = (
+            Terms(bundle),
+            Similarity(bundle),
+            Fallback(bundle, self.retriever),
         )
-        self.relevance, self.novelty = RelevanceScorer(bundle), NoveltyScorer(bundle)
-        self._terms, self._similarity = Terms(bundle), Similarity(bundle)
+        self._temperature = bundle.manifest.ranking.temperature
+        self._index_share = _INDEX_SHARE if bundle.has_proposing_terms else 1.0
+
+    def tilt(self, x: float) -> Tilt:
+        """Returns what the search at this x adds to the inner products. An index of format 1 cannot add novelty."""
+        return Tilt(1.0, novelty_weight(x) * self._temperature * self.bundle.long_tail.indexed)
 
     def rank(self, queries: Queries, options: Options, eligible: Mask | None = None) -> Lists:
         """Returns each query's list."""
-        pool = self.pool(queries, options.pool, options.exclude_seen, eligible)
-        lists = self._apply_dial(queries, pool, options)
+        pool = self.pool(queries, options.pool, options.exclude_seen, eligible, options.pool_x)
+        lists = self._apply_dial(queries, pool, options, eligible)
         if self.bundle.ratings:
             lists.ratings = self.bundle.ratings.predict(queries.embeddings, lists.items)
         return lists
 
     def pool(
-        self, queries: Queries, size: int, exclude_seen: ExcludeSeen, eligible: Mask | None = None
+        self, queries: Queries, size: int, exclude_seen: ExcludeSeen, eligible: Mask | None = None, x: float = 1.0
     ) -> ScoredCandidates:
-        """Returns each query's most relevant items: the first two stages."""
+        """Returns each query's best items at x under `LONG_TAIL`, which at 1 are its most relevant."""
         embeddings, hidden = queries.embeddings, queries.hidden(exclude_seen)
+        tilt = self.tilt(x)
+        weight = tilt.novelty / self._temperature
+        depth = round(self.relevance.depth(size) * min(max(weight / _CHECKED_WEIGHT, 1), _MOST_DEEPENING))
         if embeddings.sources.max() == _FALLBACK:
-            pool, rest = self._fallback(hidden, eligible, size), embeddings.sources != _FALLBACK
+            pool, rest = self.fallback.pools(hidden, eligible, size), embeddings.sources != _FALLBACK
         elif self._terms.any and not (rest := queries.seen.lengths > 0).all():
             # The terms were weighed on subjects with items. For one known by attributes, popularity would drown those.
-            candidates = self.retriever.nearest(
-                embeddings, hidden, eligible, self.relevance.depth(size), with_biases=False
-            )
-            pool = self.relevance.score(embeddings, candidates, size)
+            tilt = tilt._replace(bias=0.0)
+            candidates = self.retriever.nearest(embeddings, hidden, eligible, depth, tilt)
+            pool = self.relevance.score(embeddings, candidates, size, tilt)
         else:
-            candidates = self.retriever.nearest(embeddings, hidden, eligible, self.relevance.depth(size))
-            return self._scored(queries, candidates, hidden, eligible, size, proposals=size)
+            candidates = self.retriever.nearest(embeddings, hidden, eligible, depth, tilt.part(self._index_share))
+            proposals = round(size * (1 + self._index.oversample / 2) * min(1 + weight, _MOST_DEEPENING))
+            return self._scored(queries, candidates, hidden, eligible, size, tilt, proposals)
         if len(rows := np.flatnonzero(rest)):
-            pool.replace(rows, self.pool(queries.take(rows), size, exclude_seen, eligible))
+            pool.replace(rows, self.pool(queries.take(rows), size, exclude_seen, eligible, x))
         return pool
 
     def pool_among(self, queries: Queries, items: Ints) -> ScoredCandidates:
         """Orders given items, [queries, items], by relevance."""
         candidates = self.retriever.among(queries.embeddings, items)
-        return self._scored(queries, candidates, Ragged.empty(len(items)), None, items.shape[1], proposals=0)
+        return self._scored(queries, candidates, Ragged.empty(len(items)), None, items.shape[1], Tilt(), proposals=0)
 
     def similar(self, items: Ints, options: Options, eligible: Mask | None = None) -> Lists:
         """Returns each item's neighbours, and the fallback for UNKNOWN."""
@@ -72,11 +99,11 @@ class Ranker:
         queries.embeddings.sources[known] = Source.MODEL
         queries.profiles[known, 0] = self.bundle.catalogue.rarities[items[known]]
         if len(known) == len(items):
-            return self._apply_dial(queries, self._neighbours(queries, options.pool, eligible), options)
-        pool = self._fallback(queries.seen, eligible, options.pool)
+            return self._apply_dial(queries, self._neighbours(queries, options, eligible), options, eligible)
+        pool = self.fallback.pools(queries.seen, eligible, options.pool)
         if len(known):
-            pool.replace(known, self._neighbours(queries.take(known), options.pool, eligible))
-        return self._apply_dial(queries, pool, options)
+            pool.replace(known, self._neighbours(queries.take(known), options, eligible))
+        return self._apply_dial(queries, pool, options, eligible)
 
     def blank_queries(self, subjects: Subjects) -> Queries:
         """Makes queries with zero vectors, which get the fallback without the subjects' own items."""
@@ -90,31 +117,43 @@ class Ranker:
             embeddings, seen, last, bundle.histories.disliked(subjects), profiles, Ragged.empty(len(subjects))
         )
 
+    def evidence(self, queries: Queries, hidden: Ragged, eligible: Mask | None, tilt: Tilt) -> Evidence:
+        """Returns what the terms score these queries by."""
+        eligible = self.bundle.catalogue.live if eligible is None else eligible
+        return Evidence(queries.interests, hidden, eligible, self._offsets, tilt.part(_TERMS_SHARE))
+
     def _scored(
-        self, queries: Queries, candidates: Candidates, hidden: Ragged, eligible: Mask | None, size: int, proposals: int
+        self,
+        queries: Queries,
+        candidates: Candidates,
+        hidden: Ragged,
+        eligible: Mask | None,
+        size: int,
+        tilt: Tilt,
+        proposals: int,
     ) -> ScoredCandidates:
         terms = None
         if self._terms.any:
-            candidates, terms = self._terms.apply(self._evidence(queries, hidden, eligible), candidates, proposals)
-        return self.relevance.score(queries.embeddings, candidates, size, terms)
+            candidates, terms = self._terms.apply(self.evidence(queries, hidden, eligible, tilt), candidates, proposals)
+        return self.relevance.score(queries.embeddings, candidates, size, tilt, terms)
 
-    def _fallback(self, hidden: Ragged, eligible: Mask | None, size: int) -> ScoredCandidates:
-        return self.relevance.by_popularity(self.retriever.popular(hidden, eligible, size), size)
-
-    def _neighbours(self, queries: Queries, size: int, eligible: Mask | None) -> ScoredCandidates:
-        embeddings, depth = queries.embeddings, self._similarity.depth(size)
+    def _neighbours(self, queries: Queries, options: Options, eligible: Mask | None) -> ScoredCandidates:
+        embeddings, depth = queries.embeddings, self._similarity.depth(options.pool)
         embeddings.vectors = self._similarity.vectors(queries.last)
-        candidates = self.retriever.nearest(embeddings, queries.seen, eligible, depth, with_biases=False)
+        candidates = self.retriever.nearest(embeddings, queries.seen, eligible, depth, PLAIN)
         candidates, terms = self.relevance.by_product(embeddings, candidates, depth).as_candidates(), None
+        tilt = self.tilt(options.pool_x)._replace(bias=0.0)
         if self._terms.any:
-            evidence = self._evidence(queries, queries.seen, eligible)
-            candidates, terms = self._terms.apply(evidence, candidates, size, with_popularity=False)
+            evidence = self.evidence(queries, queries.seen, eligible, tilt)
+            candidates, terms = self._terms.apply(evidence, candidates, 2 * options.pool)
         logits = self._similarity.logits(queries.last, embeddings, candidates)
-        return ScoredCandidates.best(candidates, logits if terms is None else logits + terms, size)
+        logits = logits if terms is None else logits + terms
+        return ScoredCandidates.best_tilted(candidates, logits, options.pool, self._offsets, tilt)
 
-    def _evidence(self, queries: Queries, hidden: Ragged, eligible: Mask | None) -> Evidence:
-        return Evidence(queries.interests, hidden, self.bundle.catalogue.live if eligible is None else eligible)
-
-    def _apply_dial(self, queries: Queries, pool: ScoredCandidates, options: Options) -> Lists:
+    def _apply_dial(self, queries: Queries, pool: ScoredCandidates, options: Options, eligible: Mask | None) -> Lists:
+        sources = queries.embeddings.sources
+        if _FALLBACK in sources.tolist() and self.fallback.follows(options):
+            rows = np.flatnonzero(sources == _FALLBACK)
+            pool.replace(rows, self.fallback.lists(queries.hidden(options.exclude_seen).take(rows), eligible, options))
         terms = self.novelty.terms(pool, queries.profiles, options.scoring)
-        return select(pool, terms, queries.embeddings.sources, options.x, options.length, options.by_relevance)
+        return select(pool, terms, sources, options.x, options.length, options.by_relevance)

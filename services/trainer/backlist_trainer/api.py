@@ -28,6 +28,7 @@ from backlist_trainer.readers.tables import read_table
 from backlist_trainer.training.inspection import describe
 
 if TYPE_CHECKING:
+    from backlist_trainer.training.comparison import OnResult
     from backlist_trainer.training.compute import Compute
     from backlist_trainer.training.release import Release
     from backlist_trainer.training.run import Run
@@ -146,6 +147,7 @@ def compare(
     settings: Mapping[str, Any] | None = None,
     progress: Progress = silent,
     on_read: OnRead | None = None,
+    on_result: "OnResult | None" = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Trains every method that suits the data on one split, and ranks them with the baselines."""
@@ -160,7 +162,7 @@ def compare(
     splits = list(comparison.make_splits(dataset, task, split, folds))
     protocol = Protocol(count, negatives=negatives)
     with compute.torch_threads():
-        return comparison.compare(splits, methods, settings or {}, protocol, compute, progress)
+        return comparison.compare(splits, methods, settings or {}, protocol, compute, progress, on_result)
 
 
 def export(

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from backlist.bundle.catalogue import Catalogue, Users
 from backlist.bundle.embedders import Embedder, GraphFilter, UserClusters
 from backlist.bundle.manifest import Manifest
 from backlist.bundle.part import Part, Sizes
-from backlist.bundle.parts import ItemNeighbours, ItemVectors, SearchIndex, UserVectors
+from backlist.bundle.parts import ItemNeighbours, ItemVectors, LongTail, SearchIndex, UserVectors
 from backlist.bundle.ratings import RatingModel
 from backlist.bundle.rescorers import Rescorer
 from backlist.bundle.terms import ContentTerm, NeighbourTerm, PopularityTerm
@@ -47,6 +49,7 @@ class Bundle(ModelParts):
     manifest: Manifest
     catalogue: Catalogue
     users: Users = field(default_factory=Users.none)
+    long_tail: LongTail
     neighbour_term: NeighbourTerm | None = None
     content_term: ContentTerm | None = None
     popularity_term: PopularityTerm | None = None
@@ -72,9 +75,14 @@ class Bundle(ModelParts):
         return 0 if states is None else int(states.shape[1])
 
     @property
-    def biases(self) -> Floats | None:
-        """What the popularity term adds to each item's logit, if there is such a term."""
-        return self.popularity_term.biases if self.popularity_term else None
+    def has_proposing_terms(self) -> bool:
+        """Whether it has a term that reads a subject's items, and so proposes candidates beside the index."""
+        return bool(self.neighbour_term or self.content_term)
+
+    def item_offsets(self) -> Floats:
+        """Returns what a search may add to an item's inner product, [items, 2]: its bias, and its log novelty."""
+        biases = self.popularity_term.biases if self.popularity_term else np.zeros(len(self.catalogue), np.float32)
+        return np.column_stack([biases, np.log(self.long_tail.novelty)])
 
     @cached_property
     def histories(self) -> Histories:

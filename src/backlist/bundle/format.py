@@ -68,7 +68,9 @@ def unpack(content: bytes, fetch: Callable[[str, str], memoryview], model: str, 
     try:
         read = files_from_format_1(json.loads(content), read_stored) if manifest.format_version == 1 else read_stored
         parts = {name: _load_part(name, read) for name in _PARTS if not (to_serve and name == "baseline")}
-        if missing := [name for name in ("catalogue", "users", "items", "embedder") if parts[name] is None]:
+        if missing := [
+            name for name in ("catalogue", "users", "items", "embedder", "long_tail") if parts[name] is None
+        ]:
             raise ValueError(f"{missing[0]}.json is missing")
         bundle = Bundle(manifest=manifest, model=model, version=version, **parts)
         bundle.check()

@@ -27,6 +27,17 @@ class DataSummary(Record):
     sessions: int
 
 
+class Budget(Record):
+    """Holds the accuracy that a mode may give up, which is the smaller of these two."""
+
+    points: float = Field(ge=0, le=100)  # Of hit rate.
+    percent: float = Field(ge=0, le=100)  # Of the hits.
+
+    def allowed_loss(self, hit_rate: float) -> float:
+        """Returns how much of this hit rate may be lost, as a share of all targets."""
+        return min(self.points, self.percent * hit_rate) / 100
+
+
 class Ranking(Record):
     """Holds the ranker's defaults, and the constants of its scorings."""
 
@@ -38,6 +49,7 @@ class Ranking(Record):
     power: float  # PERSONALIZED's, on an item's scaled rarity.
     population_mean: float  # Of the rarity of the items in all histories.
     population_spread: float
+    budgets: dict[Mode, Budget] = Field(default_factory=dict)  # Without them, the fallback ignores the dial.
 
 
 class IndexPlan(Record):

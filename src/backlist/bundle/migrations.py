@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from backlist.bundle.part import ReadFile
+from backlist.core.arrays import Floats
 from backlist.core.choices import EXCLUDE_SEEN
+from backlist.core.novelty import tail_mask
 from backlist.limits import DEFAULT_COUNT, MAX_COUNT
 
 # Format 2's files that format 1 has under another name.
@@ -75,11 +77,21 @@ def files_from_format_1(manifest: dict[str, Any], read: ReadFile) -> ReadFile:
         )
         return {**own, "depth": manifest["rescore_depth"]}
 
+    def long_tail_novelty() -> Floats:
+        """Format 1 has no exposure prices. Its novelty falls gently along the tail, and steeply at the tail's edge."""
+        clicks = read("item_clicks.npy")
+        novelty, clicks = np.ones(len(clicks), np.float32), clicks[:live]
+        logs = 2.5 / (1 + (clicks / (clicks[tail_mask(clicks)].max() + 0.5)) ** 4) - 0.15 * np.log(clicks)
+        novelty[:live] = np.exp(logs - logs.max())
+        return novelty
+
     made: dict[str, Callable[[], Any]] = {
         **dict.fromkeys(("catalogue.json", "users.json", "items.json", "index.json", "baseline.json"), dict),
         # The live items come first, and the index holds just those.
         "catalogue.live.npy": lambda: np.arange(len(read("item_clicks.npy"))) < live,
         "index.rows.npy": lambda: np.arange(live),
+        "long_tail.json": lambda: {"indexed": False},
+        "long_tail.novelty.npy": long_tail_novelty,
         "catalogue.attributes.json": lambda: read("item_attributes.json") or {},
         "users.ids.json": lambda: read("user_ids.json") or [],
         "users.seen.npy": lambda: read("seen_items.npy") if has_users else np.empty(0, np.int32),

@@ -1,4 +1,4 @@
-"""The parts that every kind of model can have: item vectors, their index, trained users' vectors and a baseline."""
+"""The parts that every kind of model can have: item vectors, their index and novelty, users' vectors, a baseline."""
 
 from dataclasses import dataclass
 
@@ -22,6 +22,15 @@ class SearchIndex(Part):
 
     rows: Ints = array(np.int64, "indexed items", rows_of="items")  # The item of each of FAISS's ids.
     serialized: bytes = blob("faiss")
+
+
+@dataclass(kw_only=True, eq=False)
+class LongTail(Part):
+    """Holds each item's novelty under `LONG_TAIL`."""
+
+    novelty: Floats = array(np.float32, "items")  # Above 0, and at most 1.
+    # Whether the index has the items' offsets as two more dimensions. Without them the dial only reranks a pool.
+    indexed: bool
 
 
 @dataclass(kw_only=True, eq=False)

@@ -10,14 +10,14 @@ from backlist.core.arrays import Floats, Ragged
 
 @dataclass(kw_only=True, eq=False)
 class NeighbourTerm(Part):
-    """Holds a sparse item-to-item regression. Its term is `weight * ln(1 + score / offset)`.
+    """Holds a sparse item-to-item regression. Its term is `weight * ln(1 + score / 0.3)`.
 
     A score is the sum of the rows of a subject's items, over the mean of its highest values.
     """
 
     weight: float
-    offset: float
     decay: float  # Each item of a history counts this much of the next.
+    power: float  # The strengths are the regression's weights to this power. Above 1, strong links count for more.
     items: Ragged = ragged(np.int32, "items", rows_of="items")  # The items that each item points to.
     strengths: Floats = array(np.float32, "neighbour entries")  # Beside `items.values`.
 
@@ -29,13 +29,17 @@ class NeighbourTerm(Part):
 
 @dataclass(kw_only=True, eq=False)
 class ContentTerm(Part):
-    """Holds each item's TF-IDF unit vector. Its term is `weight` times the cosine with the sum of a subject's."""
+    """Holds each item's TF-IDF unit vector. Its term is `weight * scale * sqrt(cosine)`.
+
+    The cosine is that of the item with the sum of a subject's items.
+    """
 
     weight: float
     decay: float  # Each item of a history counts this much of the next.
     vocabulary_size: int
-    tokens: Ragged = ragged(np.int32, "items", rows_of="tokens")  # Words, word pairs and attribute values.
+    tokens: Ragged = ragged(np.int32, "items", rows_of="tokens")  # Words and attribute values.
     values: Floats = array(np.float32, "token entries")  # Beside `tokens.values`.
+    scales: Floats = array(np.float32, "items")  # Larger for items with few clicks.
 
     def check(self, name: str, sizes: Sizes) -> None:
         """Also requires a value for each entry."""
@@ -46,7 +50,7 @@ class ContentTerm(Part):
 
 @dataclass(kw_only=True, eq=False)
 class PopularityTerm(Part):
-    """Holds a bias for each item, which the index has as one more dimension."""
+    """Holds a bias for each item."""
 
     weight: float  # On the logarithm of an item's clicks.
     biases: Floats = array(np.float32, "items")

@@ -116,6 +116,11 @@ class Ragged:
         """Drops repeats. Of equal values in a row, the last stays."""
         return self.where(last_of_equals(self.values, self.offsets))
 
+    def latest(self, count: int) -> "Ragged":
+        """Keeps the last `count` values of each row."""
+        positions, offsets = spans(np.maximum(self.offsets[:-1], self.offsets[1:] - count), self.offsets[1:])
+        return Ragged(self.values[positions], offsets)
+
     def renumbered(self, numbers: Array) -> "Ragged":
         """Replaces each value v by `numbers[v]`."""
         return Ragged(numbers[self.values], self.offsets)

@@ -11,3 +11,5 @@ Audience = Literal["sessions", "users"]
 SCORINGS: tuple[Scoring, ...] = get_args(Scoring)
 MODES: tuple[Mode, ...] = get_args(Mode)
 EXCLUDE_SEEN: tuple[ExcludeSeen, ...] = get_args(ExcludeSeen)
+# The scoring that searches the whole catalogue at a request's x. The others rerank the most relevant items.
+SEARCHING: Scoring = "long_tail"

@@ -27,16 +27,11 @@ def min_max_novelty(clicks: Array) -> Floats:
     return np.maximum(1 - min_max_scaled(clicks), np.float32(NOVELTY_FLOOR))
 
 
-def long_tail_novelty(clicks: Array, tail: Mask) -> Floats:
-    """Returns a novelty that is 1 for the rarest item, falls gently along the tail, and steeply at its edge.
-
-    Beside `min / clicks`, it gains about a fifth more tail share for the same hits: none are spent on swapping
-    one rare item for a rarer one.
-    """
-    edge = clicks[tail].max() + 0.5
-    logs = 2.5 / (1 + (clicks / edge) ** 4) - 0.15 * np.log(clicks)
-    novelty: Floats = np.exp(logs - logs.max()).astype(np.float32)
-    return novelty
+def log_clicks(clicks: Array) -> Floats:
+    """Returns the logarithm of each item's clicks, less its mean."""
+    logs = np.log(np.maximum(clicks, 1))
+    centred: Floats = (logs - logs.mean()).astype(np.float32)
+    return centred
 
 
 def rarity(reach: Array, population: int) -> Floats:

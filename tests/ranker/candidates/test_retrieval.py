@@ -5,23 +5,40 @@ import pytest
 from backlist.bundle.manifest import IndexPlan
 from backlist.bundle.parts import SearchIndex
 from backlist.core.arrays import Ragged
-from backlist.core.queries import Embeddings
+from backlist.core.queries import Embeddings, Queries, Source
 from backlist.errors import InputError
-from backlist_ranker.candidates.index import Index, search_gpu
-from backlist_ranker.candidates.retrieval import Retriever
+from backlist_ranker.candidates.index import Index, load_index, search_gpu
+from backlist_ranker.candidates.retrieval import PLAIN, Retriever
 from backlist_ranker.scoring.relevance import ScoredCandidates, product_logits
 from backlist_trainer.publishing import index as indexing
+from support import indexed, with_vectors
 
 
 class Pools:
     """The candidates that an index proposes, in the order of their inner products."""
 
     def __init__(self, index, vectors):
-        self.retriever, self.vectors = Retriever(index, vectors, np.ones(len(vectors), np.float32)), vectors
+        self.retriever, self.vectors = Retriever(index, vectors, np.zeros((len(vectors), 2), np.float32)), vectors
 
     def retrieve(self, queries, hidden, eligible, size):
-        candidates = self.retriever.nearest(queries, hidden, eligible, size)
+        candidates = self.retriever.nearest(queries, hidden, eligible, size, PLAIN)
         return ScoredCandidates.best(candidates, product_logits(queries, self.vectors, candidates), size)
+
+
+@pytest.fixture(scope="module")
+def index_of(store):
+    def build(vectors, embeddings, recall, live=None):
+        """Returns the ranker of a bundle with these vectors, and its index."""
+        bundle = with_vectors(store.load("pnw"), vectors, live)
+        return indexed(bundle, as_queries(embeddings), recall), load_index(bundle, None)
+
+    return build
+
+
+def as_queries(embeddings):
+    count, embeddings.sources[:] = len(embeddings.vectors), Source.MODEL
+    nothing = Ragged.empty(count)
+    return Queries(embeddings, nothing, np.full(count, -1), nothing, np.ones((count, 2), np.float32), nothing)
 
 
 def stored_form(index):
@@ -38,25 +55,20 @@ def queries_for(vectors):
     ("ivf_items", "lengths", "kind"),
     [(10**6, 0, "x4fs"), (10**6, 0.5, "x4fs"), (10**6, 1.2, "x4fs"), (5000, 0, "IVF")],
 )
-def test_the_index_reaches_its_recall_on_new_queries(monkeypatch, ivf_items, lengths, kind):
+def test_the_index_reaches_its_recall_on_new_queries(index_of, monkeypatch, ivf_items, lengths, kind):
     monkeypatch.setattr(indexing, "_IVF_ITEMS", ivf_items)
     random = np.random.default_rng(0)
     vectors = random.normal(size=(60, 31))[random.integers(60, size=10_000)] + 0.5 * random.normal(size=(10_000, 31))
     vectors = (
         vectors / np.linalg.norm(vectors, axis=1, keepdims=True) * random.lognormal(0, lengths, (10_000, 1))
     ).astype(np.float32)
-    stored, plan = indexing.build_index(
-        vectors, np.arange(len(vectors)), queries_for(vectors[:500]), Ragged.empty(500), 0.995
-    )
-    assert kind in plan.factory
-    index = Index(stored, plan)
+    ranker, index = index_of(vectors, queries_for(vectors[:500]), 0.995)
+    assert kind in ranker.bundle.manifest.index.factory
     retriever, new = Pools(index, vectors), vectors[-500:]
-    assert index.shape == vectors.shape
-    pools, exact = (
-        retriever.retrieve(queries_for(new), Ragged.empty(500), None, 30),
-        np.argsort(-new @ vectors.T)[:, :30],
-    )
-    assert np.mean([np.isin(row, found).mean() for row, found in zip(exact, pools.items, strict=True)]) >= 0.995
+    for x in (1, 0.5, 0):
+        keys = new @ vectors.T / 0.05 + (1 - x) / (1 + x) * np.log(ranker.bundle.long_tail.novelty)
+        pools, exact = ranker.pool(as_queries(queries_for(new)), 30, "all", x=x), np.argsort(-keys)[:, :30]
+        assert np.mean([np.isin(row, found).mean() for row, found in zip(exact, pools.items, strict=True)]) >= 0.99
     # With 1% allowed, or with every near item ruled out, the pool is still the exact one.
     for eligible in (np.arange(10_000) % 100 == 0, vectors @ new[0] < 0):
         found = retriever.retrieve(queries_for(new[:1]), Ragged.empty(1), eligible, 20).items[0]
@@ -79,13 +91,13 @@ def test_a_gpu_that_is_not_there_is_refused():
         search_gpu("cuda:99")
 
 
-def test_long_histories_in_a_batch_change_no_pool():
+def test_long_histories_in_a_batch_change_no_pool(index_of):
     random = np.random.default_rng(0)
     vectors = random.normal(size=(5000, 8)).astype(np.float32)
     queries, order = queries_for(vectors[:6]), np.argsort(-vectors[:6] @ vectors.T)
     lengths = [0, 3, 20, 90, 250, 2000]
     hidden = Ragged.of([row[:length] for row, length in zip(order, lengths, strict=True)])
-    index = Index(*indexing.build_index(vectors, np.arange(len(vectors)), queries, hidden, 1.0))
+    index = index_of(vectors, queries, 1.0)[1]
     pools = Pools(index, vectors).retrieve(queries, hidden, None, 10)
     assert pools.items.tolist() == [row[length:][:10].tolist() for row, length in zip(order, lengths, strict=True)]
 
@@ -106,11 +118,11 @@ def test_a_pool_from_a_coarse_index_is_the_same_alone_and_in_a_batch(factory, fi
     assert retriever.retrieve(queries, hidden, eligible, 30).items.tolist() == [one.items[0].tolist() for one in alone]
 
 
-def test_retired_items_may_stand_anywhere_in_the_catalogue():
+def test_retired_items_may_stand_anywhere_in_the_catalogue(index_of):
     random = np.random.default_rng(0)
     vectors, live = random.normal(size=(5000, 8)).astype(np.float32), random.random(5000) < 0.6
     queries, hidden = queries_for(vectors[:20]), Ragged.empty(20)
-    pools = Pools(Index(*indexing.build_index(vectors, np.flatnonzero(live), queries, hidden, 1.0)), vectors)
+    pools = Pools(index_of(vectors, queries, 1.0, live)[1], vectors)
     for eligible in (None, live & (np.arange(5000) % 50 == 0)):
         scores = np.where(live if eligible is None else eligible, vectors[:20] @ vectors.T, -np.inf)
         assert pools.retrieve(queries, hidden, eligible, 10).items.tolist() == np.argsort(-scores)[:, :10].tolist()

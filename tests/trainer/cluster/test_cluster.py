@@ -29,6 +29,12 @@ def predictions(artifacts):
     ]
 
 
+def neighbour_table(term):
+    table = np.zeros((len(term.items), len(term.items)))
+    table[term.items.row_of_value, term.items.values] = term.strengths
+    return table
+
+
 @pytest.mark.parametrize("method", ["tfpgm", "mc-timesvd"])
 def test_two_workers_give_the_same_rating_model_as_one(cluster, dataset, method):
     run = plan(dataset, method, exposure_rank=32)
@@ -37,6 +43,9 @@ def test_two_workers_give_the_same_rating_model_as_one(cluster, dataset, method)
     assert two.curve[-1].validation == pytest.approx(one.curve[-1].validation, 1e-4)
     for alone, together in zip(predictions(one.final), predictions(two.final), strict=True):
         np.testing.assert_allclose(together, alone, atol=2e-3 * np.abs(alone).max())
+    # Each worker solved half of the items' regressions. Ties among the closest items may fall either way.
+    alone, together = (neighbour_table(own.final.neighbours) for own in (one, two))
+    assert np.abs(together - alone).sum() < 0.02 * alone.sum()
 
 
 @pytest.mark.parametrize(
@@ -124,9 +133,13 @@ def test_tune_writes_a_config_that_train_takes(cluster, shop, tmp_path):
         cluster.address,
         *fixed,
     ).stdout
-    assert "BALANCED tail" in output
+    assert "BALANCED tail hits" in output
     chosen = yaml.safe_load(config.read_text())
-    assert chosen.keys() >= {"strength", "pool"}
+    assert chosen.keys() >= {"strength", "power"}
     command("train", shop / "train.csv", "--method=pnw", "--config", config, "--store", tmp_path)
     settings = Store(tmp_path).load("default").manifest.settings
-    assert (settings["dimensions"], settings["strength"], settings["pool"]) == (32, chosen["strength"], chosen["pool"])
+    assert (settings["dimensions"], settings["strength"], settings["power"]) == (
+        32,
+        chosen["strength"],
+        chosen["power"],
+    )

@@ -57,7 +57,7 @@ def test_a_subject_of_which_nothing_is_known_gets_the_bestsellers(variant):
         for row in np.argsort(-result.bundle.catalogue.recent_popularity, kind="stable")[:20]
     ]
     for subject in ({}, {"user_id": "stranger"}, {"session": ["?", "!"]}, {"attributes": {"club": "none such"}}):
-        response = client.recommend(**subject, x=-1)
+        response = client.recommend(**subject, x=1)
         assert (response.source, ids(response), response.x) == (Source.FALLBACK, popular, 1)
         assert response.unknown_item_ids == subject.get("session", [])
 

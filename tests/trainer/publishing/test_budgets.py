@@ -22,10 +22,10 @@ def events(tmp_path_factory):
     return events[~late], events[late]
 
 
-@pytest.fixture(scope="module", params=[*METHODS, "pnw with terms"])
+@pytest.fixture(scope="module", params=[*METHODS, "pnw without terms"])
 def served(request, events, tmp_path_factory):
     """A client, and each subject with what it went on to choose."""
-    method, with_terms = request.param.split()[0], "terms" in request.param
+    method, with_terms = request.param.split()[0], "terms" not in request.param
     store = tmp_path_factory.mktemp("served")
     backlist.train(
         events[0], method=method, store=store, settings={**QUICK[method], "holdout": 0.2, "terms": with_terms}

@@ -33,7 +33,7 @@ class LoadedVersion(Generic[AnyEncoder]):
         self.ranker, self.encoder = ranker, encoder
         self.options, self.writer = OptionsReader(ranker.bundle.manifest), ListWriter(ranker.bundle)
         # The kernels compile now, and not in the first call.
-        options = Options(1, 1, 1.0, "novelty", "all")
+        options = Options(1, 1, 0.5, "long_tail", "all", pool_x=0.5)
         queries = ranker.blank_queries(Subjects.of_users(np.array([UNKNOWN])))
         queries.embeddings.sources[0] = Source.MODEL
         for lists in (ranker.rank(queries, options), ranker.similar(np.array([0, UNKNOWN]), options)):

@@ -83,22 +83,14 @@ class GpuIndex(Index):
         return ids
 
 
-def with_biases(vectors: Floats, biases: Floats | None) -> Floats:
-    """Returns the vectors as an index holds them."""
-    return vectors if biases is None else np.column_stack([vectors, biases])
-
-
 def load_index(bundle: Bundle, gpu: int | None) -> Index:
     """Loads a bundle's index, which must hold exactly its live items."""
-    stored, plan = bundle.index, bundle.manifest.index
+    stored, plan, vectors = bundle.index, bundle.manifest.index, bundle.items.vectors
     assert stored is not None
-    index = (
-        Index(stored, plan)
-        if gpu is None
-        else GpuIndex(stored, plan, with_biases(bundle.items.vectors, bundle.biases), gpu)
-    )
+    offsets = bundle.item_offsets()[:, : 2 * bundle.long_tail.indexed]
+    index = Index(stored, plan) if gpu is None else GpuIndex(stored, plan, np.hstack([vectors, offsets]), gpu)
     live = np.flatnonzero(bundle.catalogue.live)
-    if index.shape != (len(live), bundle.dimensions + (bundle.biases is not None)) or not np.array_equal(
+    if index.shape != (len(live), bundle.dimensions + offsets.shape[1]) or not np.array_equal(
         np.sort(index.rows), live
     ):
         raise BundleError(f"{bundle.model}/{bundle.version} cannot be used: its index is not of its live items")

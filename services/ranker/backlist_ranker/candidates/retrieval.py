@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,20 @@ from backlist_ranker.candidates.index import Index
 _FILTER_MARGIN = 2
 # A search's depth is rounded up to a step of this geometric ladder, so that most queries of a batch share one.
 _FIRST_STEP, _DEPTH_STEP = 1.2, 1.4
+
+
+class Tilt(NamedTuple):
+    """Weighs an item's two offsets. A search ranks by the inner product plus these."""
+
+    bias: float = 1.0
+    novelty: float = 0.0  # In the method's units, for each unit of log novelty.
+
+    def part(self, share: float) -> "Tilt":
+        """Returns the same with this share of both weights."""
+        return Tilt(share * self.bias, share * self.novelty)
+
+
+PLAIN = Tilt(0.0, 0.0)
 
 
 @dataclass(slots=True)
@@ -37,24 +52,26 @@ class Candidates:
             Ragged(items.values[positions], offsets), np.concatenate([own.boosts for _, own in parts])[positions]
         )
 
+    def merged(self, others: "Candidates") -> "Candidates":
+        """Adds those of the others that each query does not have yet."""
+        new = ~others.items.found_in(self.items)
+        added = others.items.where(new)
+        boosts = np.insert(self.boosts, np.repeat(self.items.offsets[1:], added.lengths), others.boosts[new])
+        return Candidates(self.items.beside(added), boosts)
+
 
 class Retriever:
     """Finds candidates among the indexed items. `hidden` has each query's own items that it may not be shown."""
 
-    def __init__(
-        self, index: Index, item_vectors: Floats, recent_popularity: Floats, biases: Floats | None = None
-    ) -> None:
-        """With `biases`, the index has them as its last dimension, and an item's adds to its inner products."""
-        self._index, self._item_vectors, self._biased = index, item_vectors, biases is not None
-        self._biases = np.zeros(len(item_vectors), np.float32) if biases is None else biases
+    def __init__(self, index: Index, item_vectors: Floats, offsets: Floats) -> None:
+        """`offsets` is [items, 2]. An index that is wider than the vectors has them as its last dimensions."""
+        self._index, self._item_vectors, self._offsets = index, item_vectors, offsets
+        self._has_offsets = index.shape[1] > item_vectors.shape[1]
         self._indexed = np.zeros(len(item_vectors), bool)
         self._indexed[index.rows] = True
-        self._by_popularity = index.rows[np.argsort(-np.log(recent_popularity[index.rows]), kind="stable")][np.newaxis]
 
-    def nearest(
-        self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int, *, with_biases: bool = True
-    ) -> Candidates:
-        """Returns each query's boosted items, and enough others to hold its `size` largest inner products.
+    def nearest(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int, tilt: Tilt) -> Candidates:
+        """Returns each query's boosted items, and enough others to hold its `size` largest tilted inner products.
 
         It searches the index where that gives enough, and scans every eligible item where it does not. How deep a query
         searches depends on that query alone, so its candidates are the same in any batch.
@@ -67,22 +84,17 @@ class Retriever:
 
         def search(queries: Embeddings, hidden: Ragged, depth: int) -> Candidates:
             if 4 * depth >= choices:
-                return self.exact(queries, hidden, eligible, size, with_biases)
+                return self.exact(queries, hidden, eligible, size, tilt)
             # What a filter leaves is further down, where scores lie closer than the index can tell: all of it stays.
             most = wanted if eligible is None else depth
-            candidates, found = self._permitted(
-                queries,
-                self._index.search(
-                    with_bias_weight(queries.vectors, with_biases) if self._biased else queries.vectors, depth
-                ),
-                hidden,
-                eligible,
-                most,
+            proposed = self._index.search(
+                tilted(queries.vectors, tilt) if self._has_offsets else queries.vectors, depth
             )
+            candidates, found = self._permitted(queries, proposed, hidden, eligible, most)
             if found.min() >= wanted:
                 return candidates
             short = np.flatnonzero(found < wanted)
-            scanned = self.exact(queries.take(short), hidden.take(short), eligible, size, with_biases)
+            scanned = self.exact(queries.take(short), hidden.take(short), eligible, size, tilt)
             return Candidates.gathered([(np.arange(len(found)), candidates), (short, scanned)], len(found))
 
         depths = [_depth(fetched, extra) for extra in extras.tolist()]
@@ -92,22 +104,12 @@ class Retriever:
         parts = [(rows, search(queries.take(rows), hidden.take(rows), depth)) for depth, rows in groups.items()]
         return Candidates.gathered(parts, len(depths))
 
-    def exact(
-        self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int, with_biases: bool = True
-    ) -> Candidates:
+    def exact(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int, tilt: Tilt) -> Candidates:
         """Does as `nearest`, by a scan of every eligible item."""
         choices = self._index.rows if eligible is None else np.flatnonzero(eligible)
         skipped = hidden.beside(queries.boosted)
-        best = _scan(
-            queries.vectors,
-            self._item_vectors,
-            self._biases,
-            with_biases,
-            choices,
-            skipped.values,
-            skipped.offsets,
-            size,
-        )
+        items = (self._item_vectors, self._offsets, *tilt)
+        best = _scan(queries.vectors, *items, choices, skipped.values, skipped.offsets, size)
         return self._permitted(queries, best, hidden, eligible, size)[0]
 
     def among(self, queries: Embeddings, items: Ints) -> Candidates:
@@ -116,9 +118,9 @@ class Retriever:
         others = boosted.where((items[boosted.row_of_value] != boosted.values[:, np.newaxis]).all(1))
         return self._permitted(queries, items, others, None, items.shape[1])[0]
 
-    def popular(self, hidden: Ragged, eligible: Mask | None, size: int) -> Candidates:
-        """Returns the items that sold best lately, for the fallback."""
-        return self._permitted(Embeddings.blank(len(hidden), 0), self._by_popularity, hidden, eligible, size)[0]
+    def first_of(self, order: Ints, hidden: Ragged, eligible: Mask | None, size: int) -> Candidates:
+        """Returns, for each query, the first `size` permitted items of one order of the items."""
+        return self._permitted(Embeddings.blank(len(hidden), 0), order[np.newaxis], hidden, eligible, size)[0]
 
     def _permitted(
         self, queries: Embeddings, proposed: Ints, hidden: Ragged, eligible: Mask | None, most: int
@@ -130,10 +132,15 @@ class Retriever:
         return Candidates(Ragged(items, offsets), boosts), found
 
 
-def with_bias_weight(vectors: Floats, weight: float) -> Floats:
-    """Returns queries for an index whose last dimension is the items' biases."""
-    longer = np.full((len(vectors), vectors.shape[1] + 1), weight, np.float32)
-    longer[:, :-1] = vectors
+def tilted(vectors: Floats, tilt: Tilt) -> Floats:
+    """Returns queries for an index whose last dimensions are the items' offsets."""
+    return _tilted(vectors, *tilt)
+
+
+@kernel
+def _tilted(vectors: Floats, bias_weight: float, novelty_weight: float) -> Floats:
+    longer = np.empty((len(vectors), vectors.shape[1] + 2), np.float32)
+    longer[:, :-2], longer[:, -2], longer[:, -1] = vectors, bias_weight, novelty_weight
     return longer
 
 
@@ -189,14 +196,15 @@ def _permitted(
 def _scan(
     vectors: Floats,
     item_vectors: Floats,
-    biases: Floats,
-    with_biases: bool,
+    offsets: Floats,
+    bias_weight: float,
+    novelty_weight: float,
     choices: Ints,
     skip: Ints,
     skip_offsets: Ints,
     size: int,
 ) -> Ints:
-    """Finds each query's `size` largest inner products among the choices that it does not skip, padded with -1."""
+    """Finds each query's `size` largest tilted products among the choices that it does not skip, padded with -1."""
     best, products = np.full((len(vectors), size), -1, np.int64), np.empty(size, np.float32)
     skipped = np.zeros(len(item_vectors), np.bool_)
     for row in range(len(vectors)):
@@ -204,7 +212,8 @@ def _scan(
         kept = 0
         for item in choices:
             if not skipped[item]:
-                product = dot(vectors, row, item_vectors, item) + (biases[item] if with_biases else np.float32(0))
+                offset = np.float32(bias_weight * offsets[item, 0] + novelty_weight * offsets[item, 1])
+                product = dot(vectors, row, item_vectors, item) + offset
                 if kept < size or product >= products[0]:
                     kept = push(best[row], products, kept, item, product)
         _mark(skipped, skip, skip_offsets, row, False)

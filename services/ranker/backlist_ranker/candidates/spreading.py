@@ -6,7 +6,7 @@ import numpy as np
 
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
 from backlist.core.topk import push
-from backlist_ranker.candidates.retrieval import Candidates
+from backlist_ranker.candidates.retrieval import Candidates, Tilt
 
 # A query's sums are divided by the mean of this many of the highest, so that long and short histories score alike.
 _SCALE_ITEMS = 30
@@ -20,15 +20,30 @@ class SparseRows(NamedTuple):
     values: Floats  # [entries]
 
 
+class Proposals(NamedTuple):
+    """Says how many items `spread` adds, and by what it ranks them: their term, plus their tilted offsets."""
+
+    number: int
+    weight: float
+    knee: float  # The term is `weight ln(1 + scaled score / knee)`. With a knee of 0 it is `weight sqrt(score)`.
+    tilt: Tilt
+    offsets: Floats  # [items, 2]
+    hidden: Ragged
+    eligible: Mask
+
+
 def spread(
-    sources: SparseRows, table: SparseRows, candidates: Candidates, hidden: Ragged, eligible: Mask, extra: int
+    sources: SparseRows, table: SparseRows, candidates: Candidates, proposals: Proposals
 ) -> tuple[Candidates, Floats]:
-    """Adds each query's `extra` best permitted items, by its row of `sources` times the table, to its candidates.
+    """Adds each query's best permitted items, by its row of `sources` times the table, to its candidates.
 
     It also returns that product for every candidate, scaled so that the query's highest are about 1.
     """
-    own = SparseRows(candidates.items.values, candidates.items.offsets, candidates.boosts)
-    items, offsets, boosts, scores = _spread(*sources, *table, *own, hidden.values, hidden.offsets, eligible, extra)
+    extra, weight, knee, tilt, item_offsets, hidden, eligible = proposals
+    own = (candidates.items.values, candidates.items.offsets, candidates.boosts)
+    items, offsets, boosts, scores = _spread(
+        *sources, *table, *own, hidden.values, hidden.offsets, eligible, extra, weight, knee, item_offsets, *tilt
+    )
     return Candidates(Ragged(items, offsets), boosts), scores
 
 
@@ -47,13 +62,18 @@ def _spread(
     hidden_offsets: Ints,
     eligible: Mask,
     extra: int,
+    term_weight: float,
+    knee: float,
+    item_offsets: Floats,
+    bias_weight: float,
+    novelty_weight: float,
 ) -> tuple[Ints, Ints, Floats, Floats]:
     count = len(source_offsets) - 1
     room = len(given) + count * extra
     items, boosts, scores = np.empty(room, np.int64), np.zeros(room, np.float32), np.empty(room, np.float32)
     offsets, end = np.zeros(count + 1, np.int64), 0
     totals, touched = np.zeros(len(eligible), np.float32), np.empty(len(eligible) + 1, np.int32)
-    best, best_totals = np.empty(extra, np.int64), np.empty(extra, np.float32)
+    best, best_keys = np.empty(extra, np.int64), np.empty(extra, np.float32)
     top, top_totals = np.empty(_SCALE_ITEMS, np.int64), np.empty(_SCALE_ITEMS, np.float32)
     for row in range(count):
         reached = 0
@@ -71,9 +91,14 @@ def _spread(
             total = totals[item]
             if total > 0 and (highest < _SCALE_ITEMS or total >= top_totals[0]):
                 highest = push(top, top_totals, highest, item, total)
-            if total > 0 and extra and (kept < extra or total >= best_totals[0]) and eligible[item]:
-                kept = push(best, best_totals, kept, item, total)
         scale = _SCALE_ITEMS / max(top_totals[:highest].sum(), np.float32(1e-12))
+        for item in touched[: reached if extra else 0]:
+            # For the logarithm this is an upper bound, which spares most items the logarithm itself.
+            term = totals[item] * scale / knee if knee else np.sqrt(totals[item])
+            offset = bias_weight * item_offsets[item, 0] + novelty_weight * item_offsets[item, 1]
+            if (kept < extra or term_weight * term + offset >= best_keys[0]) and term > 0 and eligible[item]:
+                key = term_weight * (np.log1p(term) if knee else term) + offset
+                kept = push(best, best_keys, kept, item, np.float32(key))
         for position in range(given_offsets[row], given_offsets[row + 1]):
             item = given[position]
             items[end], boosts[end], scores[end], totals[item] = item, given_boosts[position], totals[item] * scale, 0

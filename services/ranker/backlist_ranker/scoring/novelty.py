@@ -33,11 +33,10 @@ class NoveltyScorer:
             values[live] = of_live
             return values
 
-        clicks = catalogue.clicks[live]
         self._scales = for_all_items(novelty.rarity_scale(catalogue.rarities[live], bundle.manifest.ranking.power))
         self._by_item = {
-            "novelty": for_all_items(novelty.min_max_novelty(clicks)),
-            "long_tail": for_all_items(novelty.long_tail_novelty(clicks, catalogue.tail[live])),
+            "novelty": for_all_items(novelty.min_max_novelty(catalogue.clicks[live])),
+            "long_tail": bundle.long_tail.novelty,
         }
 
     def terms(self, pool: ScoredCandidates, profiles: Floats, scoring: Scoring) -> ScoreTerms:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.core.arrays import Array, Floats, Ints, Ragged, kernel, offsets_of
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
 from backlist.core.queries import Embeddings
 from backlist.core.topk import dot, push, sort_heap
-from backlist_ranker.candidates.retrieval import Candidates
+from backlist_ranker.candidates.retrieval import Candidates, Tilt
 
 
 @dataclass(slots=True)
@@ -25,6 +25,16 @@ class ScoredCandidates:
         items = candidates.items
         return cls(*_best(items.values, logits, items.offsets[:-1], items.offsets[1:], size))
 
+    @classmethod
+    def best_tilted(
+        cls, candidates: Candidates, logits: Floats, size: int, offsets: Floats, tilt: Tilt
+    ) -> "ScoredCandidates":
+        """Keeps the best by the logit plus the tilt's share of log novelty. They still stand in order of relevance."""
+        if not tilt.novelty:
+            return cls.best(candidates, logits, size)
+        items = candidates.items
+        return cls(*_best_tilted(items.values, logits, items.offsets, size, offsets, tilt.novelty))
+
     def reordered(self, logits: Floats, size: int) -> "ScoredCandidates":
         """Keeps the `size` best of each row by other logits, [queries, pool]."""
         width = self.items.shape[1]
@@ -35,20 +45,31 @@ class ScoredCandidates:
 
     def as_candidates(self) -> Candidates:
         """Returns the pools' items, without boosts, to be scored anew."""
-        items = self.items[np.arange(self.items.shape[1]) < self.sizes[:, np.newaxis]]
+        items = self.items[self.filled]
         return Candidates(Ragged(items, offsets_of(self.sizes)), np.zeros(len(items), np.float32))
+
+    def merged(self, others: "ScoredCandidates") -> "ScoredCandidates":
+        """Returns the union of each query's two pools."""
+        own, theirs = (Candidates(one.as_candidates().items, one.logits[one.filled]) for one in (self, others))
+        union = own.merged(theirs)
+        return ScoredCandidates.best(union, union.boosts, int(union.items.lengths.max(initial=1)))
 
     def replace(self, rows: Array, others: "ScoredCandidates") -> None:
         """Overwrites these rows."""
         self.items[rows], self.logits[rows], self.sizes[rows] = others.items, others.logits, others.sizes
 
+    @property
+    def filled(self) -> Mask:
+        """Flags the entries that count."""
+        filled: Mask = np.arange(self.items.shape[1]) < self.sizes[:, np.newaxis]
+        return filled
+
 
 class RelevanceScorer:
     """Scores candidates by their inner product and boost, and then by the bundle's rescorer if it has one."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self._item_vectors = bundle.items.vectors
-        self._log_popularity = np.log(bundle.catalogue.recent_popularity)
+    def __init__(self, bundle: Bundle, offsets: Floats) -> None:
+        self._item_vectors, self._offsets = bundle.items.vectors, offsets
         self._rescore = bundle.rescorer and bundle.rescorer.load(bundle.ratings)
         self._rescore_depth = bundle.rescorer.depth if bundle.rescorer else 0
 
@@ -57,11 +78,13 @@ class RelevanceScorer:
         return max(self._rescore_depth, 2 * size) if self._rescore else size
 
     def score(
-        self, queries: Embeddings, candidates: Candidates, size: int, terms: Floats | None = None
+        self, queries: Embeddings, candidates: Candidates, size: int, tilt: Tilt, terms: Floats | None = None
     ) -> ScoredCandidates:
         """Returns each query's pool. `terms` has what the other terms add to each candidate."""
-        if terms is not None:
-            return ScoredCandidates.best(candidates, self.method_logits(queries, candidates) + terms, size)
+        if terms is not None or tilt.novelty:
+            logits = self.method_logits(queries, candidates)
+            logits = logits if terms is None else logits + terms
+            return ScoredCandidates.best_tilted(candidates, logits, size, self._offsets, tilt)
         pool = self.by_product(queries, candidates, self.depth(size))
         return pool.reordered(self._rescore(queries.state, pool.items, pool.logits), size) if self._rescore else pool
 
@@ -79,10 +102,6 @@ class RelevanceScorer:
     def by_product(self, queries: Embeddings, candidates: Candidates, size: int) -> ScoredCandidates:
         """Returns each query's best candidates before any rescoring."""
         return ScoredCandidates.best(candidates, product_logits(queries, self._item_vectors, candidates), size)
-
-    def by_popularity(self, candidates: Candidates, size: int) -> ScoredCandidates:
-        """Returns the fallback's pools."""
-        return ScoredCandidates.best(candidates, self._log_popularity[candidates.items.values], size)
 
 
 def product_logits(queries: Embeddings, item_vectors: Floats, candidates: Candidates) -> Floats:
@@ -112,3 +131,20 @@ def _best(candidates: Ints, scores: Floats, starts: Ints, stops: Ints, size: int
         sort_heap(own_items, own_logits, kept)
         sizes[row] = kept
     return items, logits, sizes
+
+
+@kernel
+def _best_tilted(
+    candidates: Ints, logits: Floats, bounds: Ints, size: int, offsets: Floats, novelty_weight: float
+) -> tuple[Ints, Floats, Ints]:
+    rows = len(bounds) - 1
+    chosen, keys, stops = np.zeros((rows, size), np.int64), np.empty(size, np.float32), np.empty(rows, np.int64)
+    for row in range(rows):
+        kept = 0
+        for position in range(bounds[row], bounds[row + 1]):
+            key = np.float32(logits[position] + novelty_weight * offsets[candidates[position], 1])
+            if kept < size or key >= keys[0]:
+                kept = push(chosen[row], keys, kept, position, key)
+        stops[row] = row * size + kept
+    positions = chosen.ravel() if len(logits) else np.empty(0, np.int64)
+    return _best(candidates[positions], logits[positions], np.arange(rows) * size, stops, size)

@@ -7,15 +7,15 @@ import numpy as np
 from backlist.bundle import Bundle
 from backlist.bundle.terms import ContentTerm, NeighbourTerm
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, group_order, kernel, offsets_of
-from backlist_ranker.candidates.retrieval import Candidates
-from backlist_ranker.candidates.spreading import SparseRows, spread
+from backlist_ranker.candidates.retrieval import Candidates, Tilt
+from backlist_ranker.candidates.spreading import Proposals, SparseRows, spread
 
-# Each term proposes this many candidates of its own for each place in the pool.
-_PROPOSALS = 2
 # Only a history's latest items count, and only while they weigh this much, which bounds a request's work.
 _LATEST_ITEMS, _LATEST_CONTENT, _LEAST_WEIGHT = 500, 50, 0.01
 # Content proposes through the tokens that at most this many items have. The commoner ones only add to scores.
-_RARE_TOKEN_ITEMS = 150
+_RARE_TOKEN_ITEMS = 500
+# The neighbour term is about linear in a score below this, and logarithmic above it.
+_KNEE = 0.3
 
 
 @dataclass(slots=True)
@@ -25,6 +25,12 @@ class Evidence:
     interests: Ragged  # The subject's items, oldest first, without those that it did not like.
     hidden: Ragged
     eligible: Mask  # [items]
+    offsets: Floats  # [items, 2]
+    tilt: Tilt
+
+    def proposals(self, number: int, weight: float, knee: float) -> Proposals:
+        """Returns the rules for one term's proposals."""
+        return Proposals(number, weight, knee, self.tilt, self.offsets, self.hidden, self.eligible)
 
 
 class Neighbours:
@@ -38,11 +44,11 @@ class Neighbours:
         """Adds the best neighbours to the candidates, and returns every candidate's neighbour score."""
         interests = evidence.interests
         sources = SparseRows(*_decayed(interests.values, interests.offsets, self.part.decay, _LATEST_ITEMS))
-        return spread(sources, self._table, candidates, evidence.hidden, evidence.eligible, extra)
+        return spread(sources, self._table, candidates, evidence.proposals(extra, self.part.weight, _KNEE))
 
     def logits(self, scores: Floats) -> Floats:
         """Returns the term for these neighbour scores."""
-        logits: Floats = np.log1p(scores * np.float32(1 / self.part.offset)) * np.float32(self.part.weight)
+        logits: Floats = np.log1p(scores * np.float32(1 / _KNEE)) * np.float32(self.part.weight)
         return logits
 
 
@@ -57,7 +63,9 @@ class Content:
         rare = np.flatnonzero(counts[tokens.values] <= _RARE_TOKEN_ITEMS)
         rare = rare[group_order(tokens.values[rare], len(counts))]
         offsets = offsets_of(counts * (counts <= _RARE_TOKEN_ITEMS))
-        self._inverted_index = SparseRows(tokens.row_of_value[rare].astype(np.int32), offsets, part.values[rare])
+        items = tokens.row_of_value[rare].astype(np.int32)
+        self._inverted_index = SparseRows(items, offsets, part.values[rare] * part.scales[items] ** 2)
+        self._weights = np.float32(part.weight) * part.scales
 
     def profiles(self, interests: Ragged) -> SparseRows:
         """Returns the unit vector of tokens of each subject."""
@@ -66,11 +74,13 @@ class Content:
 
     def propose(self, profiles: SparseRows, evidence: Evidence, candidates: Candidates, extra: int) -> Candidates:
         """Adds the items that share the most rare tokens with each profile."""
-        return spread(profiles, self._inverted_index, candidates, evidence.hidden, evidence.eligible, extra)[0]
+        proposals = evidence.proposals(extra, self.part.weight, knee=0.0)
+        return spread(profiles, self._inverted_index, candidates, proposals)[0]
 
-    def cosines(self, profiles: SparseRows, items: Ragged) -> Floats:
-        """Returns the cosine of each item with its row's profile."""
-        return _cosines(*profiles, *self._vectors, items.values, items.offsets, self.part.vocabulary_size)
+    def logits(self, profiles: SparseRows, items: Ragged) -> Floats:
+        """Returns the term of each item, for its row's profile."""
+        size = self.part.vocabulary_size
+        return _content_logits(*profiles, *self._vectors, self._weights, items.values, items.offsets, size)
 
 
 class Terms:
@@ -82,11 +92,8 @@ class Terms:
         self._biases = bundle.popularity_term.biases if bundle.popularity_term else None
         self.any = bool(self._neighbours or self._content or bundle.popularity_term)
 
-    def apply(
-        self, evidence: Evidence, candidates: Candidates, pool: int, *, with_popularity: bool = True
-    ) -> tuple[Candidates, Floats]:
-        """Adds the terms' own proposals for a pool of this size, and returns each candidate's sum of the terms."""
-        extra = _PROPOSALS * pool
+    def apply(self, evidence: Evidence, candidates: Candidates, extra: int) -> tuple[Candidates, Floats]:
+        """Adds this many proposals from each term, and returns each candidate's sum of the terms."""
         if self._content:
             profiles = self._content.profiles(evidence.interests)
             candidates = self._content.propose(profiles, evidence, candidates, extra)
@@ -96,8 +103,8 @@ class Terms:
         else:
             logits = np.zeros(len(candidates.boosts), np.float32)
         if self._content:
-            logits += self._content.cosines(profiles, candidates.items) * np.float32(self._content.part.weight)
-        if self._biases is not None and with_popularity:
+            logits += self._content.logits(profiles, candidates.items)
+        if self._biases is not None and evidence.tilt.bias:
             logits += self._biases.take(candidates.items.values)
         return candidates, logits
 
@@ -144,18 +151,19 @@ def _summed(
 
 
 @kernel
-def _cosines(
+def _content_logits(
     profile_tokens: Ints,
     profile_offsets: Ints,
     profile_values: Floats,
     tokens: Array,
     token_offsets: Ints,
     values: Floats,
+    weights: Floats,
     items: Ints,
     offsets: Ints,
     size: int,
 ) -> Floats:
-    cosines, profile = np.zeros(len(items), np.float32), np.zeros(size, np.float32)
+    logits, profile = np.zeros(len(items), np.float32), np.zeros(size, np.float32)
     for row in range(len(offsets) - 1):
         for entry in range(profile_offsets[row], profile_offsets[row + 1]):
             profile[profile_tokens[entry]] = profile_values[entry]
@@ -163,7 +171,7 @@ def _cosines(
             total = np.float32(0)
             for entry in range(token_offsets[items[position]], token_offsets[items[position] + 1]):
                 total += profile[tokens[entry]] * values[entry]
-            cosines[position] = total
+            logits[position] = weights[items[position]] * np.sqrt(total)
         for entry in range(profile_offsets[row], profile_offsets[row + 1]):
             profile[profile_tokens[entry]] = 0
-    return cosines
+    return logits

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from backlist import limits
 from backlist.bundle.manifest import Manifest
-from backlist.core.choices import EXCLUDE_SEEN, SCORINGS, ExcludeSeen, Mode, Scoring
+from backlist.core.choices import EXCLUDE_SEEN, SCORINGS, SEARCHING, ExcludeSeen, Mode, Scoring
 from backlist.errors import InputError
 
 
@@ -20,6 +20,8 @@ class Options(NamedTuple):
     scoring: Scoring
     exclude_seen: ExcludeSeen
     by_relevance: bool = False
+    mode: Mode | None = None  # None if the request gave its own x.
+    pool_x: float = 1.0  # The pool holds the best items at this x. At 1 they are the most relevant.
 
 
 def resolve_options(
@@ -42,11 +44,13 @@ def resolve_options(
     scoring, exclude_seen = scoring or manifest.ranking.scoring, exclude_seen or manifest.ranking.exclude_seen
     if scoring not in SCORINGS or exclude_seen not in EXCLUDE_SEEN:
         raise InputError(f"scoring is one of {', '.join(SCORINGS)}, and exclude_seen one of {', '.join(EXCLUDE_SEEN)}")
-    if x is None:
-        x, pool = mode_setting(manifest, mode or "balanced", scoring, exclude_seen, count, pool)
-    elif not -1 <= x <= 1:
+    mode, searches = (mode or "balanced") if x is None else None, scoring == SEARCHING
+    if mode:
+        x, pool = mode_setting(manifest, mode, scoring, exclude_seen, count, pool)
+        searches &= count <= max(manifest.mode_xs[scoring][exclude_seen])
+    elif x is None or not -1 <= x <= 1:
         raise InputError(f"x must be from -1 to 1, not {x}")
-    return Options(count, pool, x, scoring, exclude_seen, by_relevance)
+    return Options(count, pool, x, scoring, exclude_seen, by_relevance, mode, x if searches else 1.0)
 
 
 def default_pool(manifest: Manifest, count: int) -> int:

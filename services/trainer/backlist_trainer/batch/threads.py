@@ -1,18 +1,24 @@
 """Encodes and ranks many subjects on all cores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from typing import TypeVar
+from dataclasses import fields, replace
+from itertools import chain, islice
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from backlist.core.arrays import Ints
+from backlist.bundle import Bundle
+from backlist.core.arrays import Floats, Ints
 from backlist.core.queries import Queries, Subjects
 from backlist.host.system import cores
 from backlist_encoder.encoder import Encoder
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
 Result = TypeVar("Result")
+Record = TypeVar("Record", bound="DataclassInstance")
 
 _SUBJECTS_PER_PASS, _PASSES_AT_ONCE = 256, 32
 
@@ -27,3 +33,28 @@ def in_passes(encoder: Encoder, subjects: Subjects, work: Callable[[Queries, Int
     with ThreadPoolExecutor(cores()) as threads:
         while some := list(islice(passes, _PASSES_AT_ONCE)):
             yield list(threads.map(lambda rows: work(encoder.encode(subjects.take(rows)), rows), some))
+
+
+class EncodedSubjects:
+    """Holds subjects' queries, so that they can be ranked in several ways."""
+
+    def __init__(self, passes: Iterable[tuple[Queries, Ints]]) -> None:
+        self._passes = list(passes)
+        self.profiles = np.concatenate([queries.profiles for queries, _ in self._passes])
+        self.sources = np.concatenate([queries.embeddings.sources for queries, _ in self._passes])
+
+    @classmethod
+    def of(cls, bundle: Bundle, subjects: Subjects) -> "EncodedSubjects":
+        """Encodes subjects with this bundle's encoder."""
+        return cls(chain.from_iterable(in_passes(Encoder(bundle), subjects, lambda *own: own)))
+
+    def vectors(self) -> Floats:
+        """Returns the subjects' vectors."""
+        return np.concatenate([queries.embeddings.vectors for queries, _ in self._passes])
+
+    def joined(self, work: Callable[[Queries, Ints], Record]) -> Record:
+        """Calls `work` as `in_passes` does, and joins its results, which are dataclasses of arrays."""
+        with ThreadPoolExecutor(cores()) as threads:
+            results = list(threads.map(work, *zip(*self._passes, strict=True)))
+        names = [own.name for own in fields(results[0])]
+        return replace(results[0], **{name: np.concatenate([getattr(one, name) for one in results]) for name in names})

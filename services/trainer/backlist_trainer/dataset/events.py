@@ -9,6 +9,7 @@ import numpy as np
 
 from backlist.bundle.manifest import DataSummary
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged
+from backlist.core.choices import Audience
 
 DAY = 86_400.0
 NONE = -1
@@ -67,6 +68,10 @@ class EventLog:
         """Returns the items of each user's events, oldest first."""
         events = self.user_rows()
         return Ragged(self.items[events.values].astype(np.int64), events.offsets)
+
+    def histories(self, audience: Audience) -> Ragged:
+        """Returns the items of each user, or for a model of sessions those of each session that is present."""
+        return self.user_items() if audience == "users" else self.session_rows()[0]
 
     def item_counts(self) -> Ints:
         """Returns the number of each item's events."""

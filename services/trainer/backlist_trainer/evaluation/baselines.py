@@ -27,8 +27,7 @@ class Ranked:
 
 def item_neighbours(histories: Ragged, items: int) -> ItemNeighbours:
     """Finds each item's nearest items, by the shrunk cosine of who chose them. `histories` hold no repeats."""
-    ages = histories.offsets[1:][histories.row_of_value] - np.arange(len(histories.values))
-    histories = histories.where(ages <= _LONGEST_HISTORY)
+    histories = histories.latest(_LONGEST_HISTORY)
     users = Ragged.grouped(histories.values, histories.row_of_value, items)
     neighbours, similarities = _neighbours(histories.values, histories.offsets, users.values, users.offsets)
     return ItemNeighbours(items=neighbours, similarities=similarities.astype(np.float16))
@@ -37,18 +36,23 @@ def item_neighbours(histories: Ragged, items: int) -> ItemNeighbours:
 def baseline_lists(bundle: Bundle, histories: Ragged, hidden: Ragged, count: int) -> dict[str, Ranked]:
     """Returns the bestsellers' and item-kNN's lists for these histories."""
     assert bundle.baseline is not None
-    catalogue, live = bundle.catalogue, np.flatnonzero(bundle.catalogue.live)
-    popular = live[np.argsort(-catalogue.clicks[live], kind="stable")]
-    table = (bundle.baseline.items, bundle.baseline.similarities.astype(np.float32))
-    decay = 1.0 if bundle.audience == "users" else _SESSION_DECAY
+    items, similarities = bundle.baseline.items, bundle.baseline.similarities.astype(np.float32).ravel()
+    table = Ragged(items.ravel(), items.shape[1] * np.arange(len(items) + 1))
     return {
-        name: Ranked(
-            *_lists(
-                (own.values, own.offsets), (hidden.values, hidden.offsets), table, catalogue.live, popular, decay, count
-            )
-        )
+        name: neighbour_lists(bundle, table, similarities, own, hidden, count)
         for name, own in (("popularity", Ragged.empty(len(histories))), ("item-knn", histories))
     }
+
+
+def neighbour_lists(
+    bundle: Bundle, table: Ragged, strengths: Floats, histories: Ragged, hidden: Ragged, count: int
+) -> Ranked:
+    """Ranks by the sum of each history's rows of a table, whose entries have these strengths, and then by clicks."""
+    catalogue, live = bundle.catalogue, np.flatnonzero(bundle.catalogue.live)
+    popular = live[np.argsort(-catalogue.clicks[live], kind="stable")]
+    decay = 1.0 if bundle.audience == "users" else _SESSION_DECAY
+    subjects = (histories.values, histories.offsets), (hidden.values, hidden.offsets)
+    return Ranked(*_lists(*subjects, (table.values, table.offsets, strengths), catalogue.live, popular, decay, count))
 
 
 @kernel
@@ -72,7 +76,7 @@ def _neighbours(histories: Ints, history_offsets: Ints, users: Ints, user_offset
 def _lists(
     histories: tuple[Ints, Ints],
     hidden: tuple[Ints, Ints],
-    table: tuple[Array, Floats],
+    table: tuple[Array, Ints, Floats],
     live: Mask,
     popular: Ints,
     decay: float,
@@ -80,15 +84,15 @@ def _lists(
 ) -> tuple[Ints, Ints]:
     """The neighbours of each history, filled up with the most popular items."""
     items, sizes = (np.zeros((len(histories[1]) - 1, count), np.int64), np.zeros(len(histories[1]) - 1, np.int64))
-    totals, touched = np.zeros(len(table[0]), np.float32), np.empty(len(table[0]) + 1, np.int64)
-    scores = np.empty(count, np.float32)
+    totals, touched = np.zeros(len(live), np.float32), np.empty(len(live) + 1, np.int64)
+    scores, (neighbours, starts, strengths) = np.empty(count, np.float32), table
     for row in range(len(items)):
         own_hidden = hidden[0][hidden[1][row] : hidden[1][row + 1]]
         size, weight = 0, 1.0
         for item in histories[0][histories[1][row] : histories[1][row + 1]][::-1]:
-            for place in range(NEIGHBOURS):
-                if table[1][item, place] > 0 and live[table[0][item, place]]:
-                    size = _add(totals, touched, size, table[0][item, place], weight * table[1][item, place])
+            for entry in range(starts[item], starts[item + 1]):
+                if strengths[entry] > 0 and live[neighbours[entry]]:
+                    size = _add(totals, touched, size, neighbours[entry], weight * strengths[entry])
             weight = max(weight * decay, 1e-6)
         for place, item in enumerate(popular[: count + len(own_hidden)]):
             size = _add(totals, touched, size, item, 1e-12 / (1 + place))

@@ -7,7 +7,7 @@ from backlist.core.arrays import Mask
 from backlist.core.choices import MODES, SCORINGS, Mode, Scoring
 from backlist.core.ids import UNKNOWN
 from backlist.limits import DEFAULT_COUNT
-from backlist_ranker.selection.options import default_pool, mode_setting
+from backlist_ranker.selection.options import Options, resolve_options
 from backlist_trainer.evaluation.metrics import Listed, sacrifice_ratio
 from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.evaluation.statistics import standard_error
@@ -18,29 +18,29 @@ SWEEP = np.round(np.linspace(1, -1, 21), 1).tolist()
 Sweep = dict[Scoring, list[SweepPoint]]
 
 
-def _mode_setting(predictions: Predictions, mode: Mode, scoring: Scoring, count: int) -> tuple[float, int]:
-    """Chooses a mode's x and pool as a server would. Sampled negatives get the x of the model's defaults."""
-    manifest = predictions.bundle.manifest
-    if predictions.sampled:
-        usual = (manifest.ranking.exclude_seen, count, default_pool(manifest, count))
-        return mode_setting(manifest, mode, scoring, *usual)[0], predictions.pool_size
-    return mode_setting(manifest, mode, scoring, predictions.exclude_seen, count, predictions.pool_size)
+def _options(predictions: Predictions, scoring: Scoring, count: int, dial: Mode | float) -> Options:
+    """Resolves a mode or an x as a server would. Sampled negatives get the x of the model's defaults."""
+    mode, x = (dial, None) if isinstance(dial, str) else (None, dial)
+    pool, exclude_seen = (None, None) if predictions.sampled else (predictions.pool_size, predictions.exclude_seen)
+    return resolve_options(predictions.bundle.manifest, count, pool, x, mode, scoring, exclude_seen)
 
 
 def dial_positions(predictions: Predictions, scoring: Scoring, count: int) -> dict[str, float]:
     """Returns the x of relevance alone and of each mode, by name."""
-    return {RELEVANCE_ONLY: 1.0, **{mode: _mode_setting(predictions, mode, scoring, count)[0] for mode in MODES}}
+    return {RELEVANCE_ONLY: 1.0, **{mode: _options(predictions, scoring, count, mode).x for mode in MODES}}
 
 
 def named_lists(
     predictions: Predictions, scoring: Scoring, count: int, xs: dict[str, float], *, baselines: bool
 ) -> dict[str, Listed]:
-    """Returns the lists at each named x, and perhaps the baselines' lists."""
-    for_modes = predictions.narrowed(_mode_setting(predictions, "balanced", scoring, count)[1])
+    """Returns the lists that a server gives for each mode and each other named x, and perhaps the baselines' lists."""
+    modes: dict[str, Mode] = {mode: mode for mode in MODES}
     lists: dict[str, Listed] = {}
     for name, x in xs.items():
-        own = for_modes if name in MODES else predictions
-        lists[name] = own.lists(own.terms(scoring), count, x)
+        if predictions.sampled or name == RELEVANCE_ONLY:
+            lists[name] = next(predictions.lists(scoring, count, [x]))
+        else:
+            lists[name] = predictions.served(_options(predictions, scoring, count, modes.get(name, x)))
     return {**lists, **(predictions.baselines(count) if baselines else {})}
 
 
@@ -87,9 +87,8 @@ def sweep(predictions: Predictions, count: int) -> Sweep:
     """Measures what every step of the dial gains and costs, for each scoring."""
     points: Sweep = {}
     for scoring in SCORINGS:
-        terms, metrics = predictions.terms(scoring), predictions.metrics
-        for x in sorted({*SWEEP, *dial_positions(predictions, scoring, count).values()}, reverse=True):
-            lists = predictions.lists(terms, count, x)
+        metrics, xs = predictions.metrics, sorted({*SWEEP, *dial_positions(predictions, scoring, count).values()})[::-1]
+        for x, lists in zip(xs, predictions.lists(scoring, count, xs), strict=True):
             point = SweepPoint(x=x, min_max_novelty=metrics.min_max_novelty(lists), **dict(metrics.headline(lists)))
             points.setdefault(scoring, []).append(point)
     return points

@@ -11,6 +11,7 @@ import numpy as np
 from backlist.bundle.metrics import Epoch
 from backlist.errors import DivergenceError
 from backlist_trainer.fitting.method import Learner, Method, ModelArtifacts, State, Task
+from backlist_trainer.fitting.neighbours import fit_neighbours
 from backlist_trainer.fitting.randomness import seeded_torch
 from backlist_trainer.fitting.settings import Settings
 from backlist_trainer.fitting.tuned import Tuned
@@ -63,7 +64,13 @@ def _fit_stage(
     with seeded_torch(settings.seed, worker.device):
         learner = method.learner(task, settings, worker)
         curve = run_epochs(learner, worker, checkpoint)
-        return learner.artifacts(), curve, learner.tuned
+        artifacts, tuned = learner.artifacts(), learner.tuned
+    del learner  # It is large, and so are the neighbours' tables.
+    if settings.has_terms:
+        worker.progress("Fitting the neighbours", None, "")
+        histories = task.log.take(~task.held_out).histories(method.audience).distinct()
+        artifacts = replace(artifacts, neighbours=fit_neighbours(histories, len(task.log.item_ids), worker))
+    return artifacts, curve, tuned
 
 
 def run_epochs(learner: Learner, worker: Worker, checkpoint: Checkpoint | None = None) -> list[Epoch]:

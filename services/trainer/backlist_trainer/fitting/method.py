@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from backlist.bundle.bundle import ModelParts
+from backlist.bundle.terms import NeighbourTerm
 from backlist.core.arrays import Mask
 from backlist.core.choices import Audience
 from backlist_trainer.dataset.events import EventLog, Table
@@ -60,6 +61,7 @@ class ModelArtifacts:
     rescorer_network: ExportableNetwork | None = None  # Likewise the `NetworkRescorer`'s.
     notes: dict[str, float] = field(default_factory=dict)  # Figures of the fit, for the manifest.
     scores_are_logits: bool = True  # If not, validation fits a temperature for them.
+    neighbours: NeighbourTerm | None = None  # The training loop adds them, whatever the method.
 
 
 class Learner(Protocol):

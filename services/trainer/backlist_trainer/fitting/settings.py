@@ -5,22 +5,11 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationError
 
+from backlist.bundle.manifest import Budget
 from backlist.core.choices import ExcludeSeen, Mode, Scoring
 from backlist.core.records import Record
 from backlist.errors import InputError
 from backlist.limits import MAX_POOL
-
-
-class Budget(Record):
-    """Holds the accuracy that a mode may give up, which is the smaller of these two."""
-
-    points: float = Field(ge=0, le=100)  # Of hit rate.
-    percent: float = Field(ge=0, le=100)  # Of the hits.
-
-    def allowed_loss(self, hit_rate: float) -> float:
-        """Returns how much of this hit rate may be lost, as a share of all targets."""
-        return min(self.points, self.percent * hit_rate) / 100
-
 
 DEFAULT_BUDGETS: dict[Mode, Budget] = {
     "accurate": Budget(points=0.1, percent=0.2),
@@ -43,7 +32,7 @@ class Settings(Record):
     min_item_events: int = Field(1, ge=1)
     retire_after_days: float | None = Field(None, gt=0)
     catch_up: bool = True
-    terms: bool = False  # Whether relevance may gain neighbour, content and popularity terms. Never if published.
+    terms: bool = True  # Whether relevance may gain neighbour, content and popularity terms.
 
     scoring: Scoring = "long_tail"
     pool: int = Field(30, ge=1, le=MAX_POOL)
@@ -52,6 +41,11 @@ class Settings(Record):
     personalized_width: float = Field(1.5, gt=0)
     personalized_power: float = Field(3.0, ge=0)
     index_recall: float = Field(0.995, gt=0, le=1)
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether the terms are fitted. A published variant stays as its paper has it."""
+        return self.terms and self.variant == "default"
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

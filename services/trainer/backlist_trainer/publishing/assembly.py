@@ -10,20 +10,21 @@ from backlist.bundle import Bundle
 from backlist.bundle.bundle import ModelParts
 from backlist.bundle.embedders import RatingFoldIn, SessionNetwork
 from backlist.bundle.manifest import IndexPlan, Manifest, Ranking
-from backlist.bundle.parts import UserVectors
+from backlist.bundle.parts import LongTail, UserVectors
 from backlist.bundle.rescorers import NetworkRescorer
-from backlist.core.queries import Source, Subjects
+from backlist.core.queries import Subjects
 from backlist.errors import DivergenceError
 from backlist_encoder.embedders.ratings import RatingsEmbedder
-from backlist_encoder.encoder import Encoder
+from backlist_trainer.batch.threads import EncodedSubjects
 from backlist_trainer.dataset.cases import Cases, Numbering, make_cases
 from backlist_trainer.dataset.events import Dataset, EventLog
 from backlist_trainer.fitting.method import Method, ModelArtifacts
 from backlist_trainer.fitting.settings import Settings
 from backlist_trainer.publishing.catalogue import Contents, Unfitted, build_contents, live_items
-from backlist_trainer.publishing.index import build_index
+from backlist_trainer.publishing.index import ExactIndex, build_index
 from backlist_trainer.publishing.onnx import export_onnx
-from backlist_trainer.publishing.terms import add_terms
+from backlist_trainer.publishing.terms import copy_terms, price_exposure, weigh_terms
+from backlist_trainer.terms.prices import novelty
 
 _RECALL_QUERIES = 2000
 _USERS_PER_PASS = 4096
@@ -56,6 +57,7 @@ class Assembler:
             manifest=self._manifest(contents),
             catalogue=contents.catalogue,
             users=contents.users,
+            long_tail=LongTail(novelty=novelty(contents.catalogue), indexed=True),
             baseline=contents.baseline,
             **vars(parts),
         )
@@ -63,9 +65,14 @@ class Assembler:
             bundle.user_vectors = _folded_in_users(bundle, bundle.embedder)
         cases = Numbering.of(self.held_out, bundle).cases(make_cases(self.held_out, self.method.audience))
         bundle.check(with_index=False)  # Before any kernel reads a method's arrays.
-        if self.settings.terms and self.settings.variant == "default":
-            add_terms(bundle, contents.histories, cases, like)
-        self._add_index(bundle, cases, like.manifest.index.factory if like else "")
+        neighbours = artifacts.neighbours and artifacts.neighbours.select("items", contents.item_numbers, len(live))
+        exact = ExactIndex(bundle.items.vectors, bundle.item_offsets(), np.flatnonzero(bundle.catalogue.live))
+        if like:
+            copy_terms(bundle, like, neighbours)
+        else:
+            weigh_terms(bundle, exact, cases, neighbours, artifacts.scores_are_logits)
+        price_exposure(bundle, exact, contents.histories)
+        self._add_index(bundle, exact, cases, like.manifest.index.factory if like else "")
         return bundle, cases
 
     def _manifest(self, contents: Contents) -> Manifest:
@@ -78,6 +85,7 @@ class Assembler:
             power=settings.personalized_power,
             population_mean=contents.population_mean,
             population_spread=contents.population_spread,
+            budgets=settings.budgets,
         )
         return Manifest(
             created_at=datetime.now(UTC),
@@ -90,15 +98,9 @@ class Assembler:
             index=IndexPlan(factory="Flat"),
         )
 
-    def _add_index(self, bundle: Bundle, cases: Cases, like: str) -> None:
-        sample = np.random.default_rng(0).permutation(len(cases))[:_RECALL_QUERIES]
-        queries = Encoder(bundle).encode(cases.subjects.take(sample))
-        known = np.flatnonzero(queries.embeddings.sources != Source.FALLBACK)
-        queries = queries.take(known) if len(known) else queries
-        hidden, live = queries.hidden(self.settings.exclude_seen), np.flatnonzero(bundle.catalogue.live)
-        bundle.index, plan = build_index(
-            bundle.items.vectors, live, queries.embeddings, hidden, self.settings.index_recall, like, bundle.biases
-        )
+    def _add_index(self, bundle: Bundle, exact: ExactIndex, cases: Cases, like: str) -> None:
+        subjects = EncodedSubjects.of(bundle, cases.sample(_RECALL_QUERIES).subjects)
+        bundle.index, plan = build_index(bundle, exact, subjects, self.settings.index_recall, like)
         bundle.amend(index=plan)
 
 

@@ -83,7 +83,7 @@ def build_contents(dataset: Dataset, log: EventLog, unfitted: Unfitted, live: Ma
         raise InputError("no item is left to recommend: check --items and retire_after_days")
 
     # Sessions count as users for a session model, which meets no other kind of subject.
-    histories = (log.user_items() if method.audience == "users" else log.session_rows()[0]).renumbered(rows)
+    histories = log.histories(method.audience).renumbered(rows)
     distinct = histories.distinct()
     reach = np.bincount(distinct.values, minlength=len(items))
     ids = [log.item_ids[item] for item in items.tolist()]

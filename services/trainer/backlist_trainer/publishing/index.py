@@ -8,13 +8,15 @@ import faiss
 import numpy as np
 import torch
 
+from backlist.bundle import Bundle
 from backlist.bundle.manifest import IndexPlan
 from backlist.bundle.parts import SearchIndex
-from backlist.core.arrays import Floats, Ints, Ragged
-from backlist.core.queries import Embeddings
-from backlist_ranker.candidates.index import Index, with_biases
-from backlist_ranker.candidates.retrieval import Retriever, with_bias_weight
-from backlist_ranker.scoring.relevance import ScoredCandidates, product_logits
+from backlist.core.arrays import Floats, Ints
+from backlist_ranker.candidates.index import Index
+from backlist_ranker.candidates.retrieval import tilted
+from backlist_ranker.pipeline import CHECKED_X, Ranker
+from backlist_ranker.scoring.relevance import ScoredCandidates
+from backlist_trainer.batch.threads import EncodedSubjects
 
 RECALL_DEPTH = 30
 
@@ -23,6 +25,8 @@ _CODED_ITEMS = 1000
 # From this many items on, an IVF index can pay.
 _IVF_ITEMS = 200_000
 _SAMPLE = 100_000
+# With terms, this many of the largest inner products and the terms' own proposals stand in for the whole catalogue.
+_REFERENCE_CANDIDATES = 960
 _OVERSAMPLES = (2, 2.5, 3, 4, 6, 8, 12, 16, 24, 32)
 _PROBES = (16, 32, 64, 128, 256, 512)
 # Rough nanoseconds on one core, which only put the plans in order: to read a code or a plain number, to prepare a
@@ -33,82 +37,100 @@ _CODE_COST, _NUMBER_COST, _TABLE_COST, _CANDIDATE_COST = 0.012, 0.2, 10_000, 150
 class ExactIndex(Index):
     """Searches exactly by one matrix product, which for many queries is far faster than a scan for each."""
 
-    def __init__(self, indexed: Floats, rows: Ints) -> None:
-        self._vectors, self.rows, self._row_of_id, self.oversample = indexed, rows, np.append(rows, -1), 2
+    def __init__(self, vectors: Floats, offsets: Floats, rows: Ints) -> None:
+        self.rows, self._row_of_id, self.oversample = rows, np.append(rows, -1), 1.0
+        self.vectors = np.empty((len(rows), vectors.shape[1] + 2), np.float32)  # As any index of these rows has them.
+        for part in np.array_split(np.arange(len(rows)), 1 + len(rows) // _SAMPLE):
+            self.vectors[part, :-2] = vectors[rows[part]]
+        self.set_offsets(offsets)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of indexed vectors, and their length."""
+        return len(self.rows), self.vectors.shape[1]
+
+    def set_offsets(self, offsets: Floats) -> None:
+        """Replaces the items' offsets, [items, 2]."""
+        self.vectors[:, -2:] = offsets[self.rows]
 
     def _search(self, vectors: Floats, count: int) -> Ints:
-        ids: Ints = faiss.knn(vectors, self._vectors, count, faiss.METRIC_INNER_PRODUCT)[1]
+        ids: Ints = faiss.knn(vectors, self.vectors, count, faiss.METRIC_INNER_PRODUCT)[1]
         return ids
 
 
 def build_index(
-    vectors: Floats,
-    rows: Ints,
-    queries: Embeddings,
-    hidden: Ragged,
-    recall: float,
-    first: str = "",
-    biases: Floats | None = None,
+    bundle: Bundle, exact: ExactIndex, subjects: EncodedSubjects, recall: float, first: str = ""
 ) -> tuple[SearchIndex, IndexPlan]:
-    """Indexes the vectors of these rows. The recall is that of the ranker's own pools, for these queries.
+    """Indexes what `exact` holds. The recall is that of the ranker's own pools for these subjects, at the worse x.
 
     The factory `first` is tried before any cheaper one, which saves building those again for a similar model.
     """
-    held = with_biases(vectors, biases)
-    live, indexed = len(rows), held if len(rows) == len(held) else held[rows]
-    asked = queries.vectors if biases is None else with_bias_weight(queries.vectors, 1)
-
-    def pools(index: Index) -> ScoredCandidates:
-        retriever = Retriever(index, vectors, np.ones(len(vectors), np.float32), biases)
-        candidates = retriever.nearest(queries, hidden, None, RECALL_DEPTH)
-        logits = product_logits(queries, vectors, candidates)
-        logits += 0 if biases is None else biases[candidates.items.values]
-        return ScoredCandidates.best(candidates, logits, RECALL_DEPTH)
-
-    exact = pools(ExactIndex(indexed, rows))
+    reference = Ranker(bundle, index=exact)
+    if bundle.has_proposing_terms:
+        exact.oversample = max(1, _REFERENCE_CANDIDATES / reference.relevance.depth(RECALL_DEPTH))
+    wanted = {x: _pools(reference, subjects, x) for x in (CHECKED_X, 1.0)}
     # Where lengths differ, the few long vectors fill most pools. Codes learned from a plain sample would clip them.
-    random, size = np.random.default_rng(0), min(live, _SAMPLE // 2)
-    sample = held[np.concatenate([random.choice(rows, size, replace=False), random.choice(exact.items.ravel(), size)])]
-    built: dict[str, tuple[SearchIndex, Index]] = {}
-    for _, plan in sorted(_plans(indexed), key=lambda pair: (pair[1].factory != first, pair[0])):
+    pooled = np.searchsorted(exact.rows, np.concatenate([own.items.ravel() for own in wanted.values()]))
+    random, size = np.random.default_rng(0), min(len(exact.rows), _SAMPLE // 2)
+    sample = exact.vectors[np.append(random.choice(len(exact.rows), size, replace=False), random.choice(pooled, size))]
+    asked = tilted(subjects.vectors(), reference.tilt(CHECKED_X))
+    plans = sorted(_plans(*exact.shape, exact.oversample), key=lambda pair: (pair[1].factory != first, pair[0]))
+    built: dict[str, tuple[SearchIndex, Index, Ranker]] = {}
+    for _, plan in plans:
         if plan.factory not in built:
-            stored = SearchIndex(rows=rows, serialized=_serialized(plan.factory, indexed, sample, asked))
-            built[plan.factory] = stored, Index(stored, plan)
-        stored, index = built[plan.factory]
+            stored = SearchIndex(rows=exact.rows, serialized=_serialized(plan.factory, exact.vectors, sample, asked))
+            built[plan.factory] = stored, (index := Index(stored, plan)), Ranker(bundle, index=index)
+        stored, index, ranker = built[plan.factory]
         index.set_effort(plan)
-        found = shared_shares(pools(index), exact)
-        # Other queries will differ a little from these, so this leaves a margin.
-        if (
-            found.mean() - 3 * found.std() / math.sqrt(len(found)) >= recall + (1 - recall) / 4
-            or plan.factory == "Flat"
-        ):
-            return stored, plan.model_copy(update={"recall": float(found.mean())})
-    raise AssertionError("one of the plans is exact")
+        recalls = []
+        for x, own in wanted.items():
+            found = shared_shares(_pools(ranker, subjects, x), own)
+            # Other queries will differ a little from these, so this leaves a margin.
+            is_short = found.mean() - 3 * found.std() / math.sqrt(len(found)) < recall
+            if is_short and (plan.factory, plan.oversample) != ("Flat", exact.oversample):
+                break
+            recalls.append(float(found.mean()))
+        else:
+            return stored, plan.model_copy(update={"recall": min(recalls)})
+    raise AssertionError("one of the plans is the reference itself")
+
+
+def _pools(ranker: Ranker, subjects: EncodedSubjects, x: float) -> ScoredCandidates:
+    exclude_seen = ranker.bundle.manifest.ranking.exclude_seen
+    pools = subjects.joined(lambda queries, _: ranker.pool(queries, RECALL_DEPTH, exclude_seen, x=x))
+    return by_dial(ranker, pools, x, RECALL_DEPTH)
+
+
+def by_dial(ranker: Ranker, pools: ScoredCandidates, x: float, size: int) -> ScoredCandidates:
+    """Keeps the best of each pool at x under `LONG_TAIL`, with their scores at that x in place of their logits."""
+    bonuses = np.float32(ranker.tilt(x).novelty) * np.log(ranker.bundle.long_tail.novelty[pools.items])
+    return pools.reordered(pools.logits + bonuses, size)
 
 
 def shared_shares(found: ScoredCandidates, exact: ScoredCandidates) -> Floats:
-    """Returns, for each query, the share of the exact pool that was found."""
-    places = np.arange(exact.items.shape[1])
-    found_items = np.where(places < found.sizes[:, np.newaxis], found.items, -1)
-    present = (exact.items[:, :, np.newaxis] == found_items[:, np.newaxis]).any(2) & (
-        places < exact.sizes[:, np.newaxis]
-    )
-    shares: Floats = np.where(exact.sizes > 0, present.sum(1) / np.maximum(exact.sizes, 1), 1)
+    """Returns each query's recall: how many found items score as well as the exact pool's last, over its size.
+
+    Scores are compared and not items, since either of two that tie will do.
+    """
+    last = np.take_along_axis(exact.logits, np.maximum(exact.sizes - 1, 0)[:, np.newaxis], 1)
+    good = ((found.logits >= last - 1e-5 * np.abs(last)) & found.filled).sum(1)
+    shares: Floats = np.where(exact.sizes > 0, np.minimum(good / np.maximum(exact.sizes, 1), 1), 1)
     return shares
 
 
-def _plans(vectors: Floats) -> Iterator[tuple[float, IndexPlan]]:
-    """Each index at each effort, with what a search would cost."""
-    items, dimensions = vectors.shape
-    # All codes share one scale. Where some dimensions are far wider than others, a random rotation evens them out.
-    narrow, wide = np.quantile(vectors[:: 1 + items // 10_000].std(0), [0.05, 0.95])
-    transform = "RR" if wide > 1.25 * narrow else "Pad"
+def _plans(items: int, dimensions: int, widest: float) -> Iterator[tuple[float, IndexPlan]]:
+    """Each index at each effort, with what a search would cost. An exact one need not oversample past `widest`."""
     pool_cost = RECALL_DEPTH * (_CANDIDATE_COST + 2 * _NUMBER_COST * dimensions)
-    yield _NUMBER_COST * items * dimensions + pool_cost, IndexPlan(factory="Flat")
+    for oversample in (*(own for own in _OVERSAMPLES if own < widest), widest):
+        yield (
+            _NUMBER_COST * items * dimensions + oversample * pool_cost,
+            IndexPlan(factory="Flat", oversample=oversample),
+        )
     # Four bits for two numbers, or for each: short codes suit only vectors of about one length.
     for group in (2, 1) if items >= _CODED_ITEMS else ():
         codes = 2 * math.ceil(dimensions / group / 2)
-        widened, coding, scan_cost = f"{transform}{codes * group}", f"PQ{codes}x4fs", _CODE_COST * items * codes
+        # All codes share one scale, and the offsets are far wider than the rest. A random rotation evens them out.
+        widened, coding, scan_cost = f"RR{codes * group}", f"PQ{codes}x4fs", _CODE_COST * items * codes
         for oversample in _OVERSAMPLES:
             plan = IndexPlan(factory=f"{widened},{coding}", oversample=oversample)
             yield _TABLE_COST + scan_cost + oversample * pool_cost, plan
@@ -122,7 +144,7 @@ def _plans(vectors: Floats) -> Iterator[tuple[float, IndexPlan]]:
 def _serialized(factory: str, vectors: Floats, sample: Floats, queries: Floats) -> bytes:
     # Learning codes is hundreds of tiny jobs, which threads only slow down.
     faiss.omp_set_num_threads(torch.get_num_threads() if "IVF" in factory else 1)
-    dimensions, rotated = vectors.shape[1], factory.startswith("RR")
+    dimensions, rotated = vectors.shape[1], factory != "Flat"
     index = faiss.index_factory(dimensions, factory, faiss.METRIC_INNER_PRODUCT)
     if "IVF" in factory and faiss.get_num_gpus():
         # Finding the IVF centroids is most of the work. What is stored is still a form that a CPU loads.

@@ -1,31 +1,51 @@
-"""Gives a bundle the neighbour, content and popularity terms that help it."""
+"""Gives a bundle what ranks its items beside the method: the terms that help, a temperature, and exposure prices."""
 
 import numpy as np
 
 from backlist.bundle import Bundle
+from backlist.bundle.terms import NeighbourTerm
 from backlist.core.arrays import Ragged
-from backlist_ranker.candidates.retrieval import Retriever
+from backlist_ranker.pipeline import Ranker
 from backlist_trainer.dataset.cases import Cases
 from backlist_trainer.publishing.index import ExactIndex
 from backlist_trainer.terms.content import fit_content
-from backlist_trainer.terms.neighbours import fit_neighbours
+from backlist_trainer.terms.features import features
+from backlist_trainer.terms.prices import exposure_prices, novelty, typical_subjects
 from backlist_trainer.terms.weights import Weights, choose_weights
 
-# Choosing the weights scores each case against every item, so a large catalogue gets fewer cases.
-_SCORES, _FEWEST_CASES, _MOST_CASES, _MOST_TARGETS = 10**9, 2000, 10_000, 30_000
+# There is no index yet, so each query is scored against every item. A large catalogue gets fewer queries.
+_SCORES, _FEWEST_QUERIES = 6 * 10**8, 2000
+_MOST_CASES, _MOST_TARGETS, _MOST_SUBJECTS = 10_000, 30_000, 20_000
 
 
-def add_terms(bundle: Bundle, histories: Ragged, cases: Cases, like: Bundle | None) -> None:
-    """Fits the terms on the histories. Their weights are those of `like`, or else the best on the cases."""
-    catalogue, weights = bundle.catalogue, Weights.of(like) if like else None
-    content = fit_content(catalogue) if weights is None or weights.content else None
-    neighbours = fit_neighbours(histories, len(catalogue)) if weights is None or weights.neighbours else None
-    if weights is None:
-        assert neighbours is not None
-        vectors, live = bundle.items.vectors, np.flatnonzero(catalogue.live)
-        index = ExactIndex(vectors if catalogue.live.all() else vectors[live], live)
-        most = int(np.clip(_SCORES // len(live), _FEWEST_CASES, _MOST_CASES))
-        sample = cases.without_dislikes(bundle.manifest.dislikes_below).sample(most, _MOST_TARGETS)
-        retriever = Retriever(index, vectors, catalogue.recent_popularity)
-        weights = choose_weights(bundle, retriever, sample, neighbours, content) if len(sample) else Weights()
+def weigh_terms(
+    bundle: Bundle, index: ExactIndex, cases: Cases, neighbours: NeighbourTerm | None, scores_are_logits: bool
+) -> None:
+    """Adds the terms that help on these cases, and fits the temperature. Without neighbours, no term is tried."""
+    sample = cases.without_dislikes(bundle.manifest.dislikes_below).sample(_queries(bundle, _MOST_CASES), _MOST_TARGETS)
+    if not len(sample) or (scores_are_logits and not neighbours):
+        return
+    content = fit_content(bundle.catalogue) if neighbours else None
+    weights, temperature = choose_weights(features(Ranker(bundle, index=index), sample, neighbours, content))
     weights.apply(bundle, neighbours, content)
+    if weights != Weights() or not scores_are_logits:
+        bundle.amend(ranking=bundle.manifest.ranking.model_copy(update={"temperature": temperature}))
+
+
+def copy_terms(bundle: Bundle, like: Bundle, neighbours: NeighbourTerm | None) -> None:
+    """Adds the terms that another fit of the same run has, with its weights and its temperature."""
+    Weights.of(like).apply(bundle, neighbours, like.content_term and fit_content(bundle.catalogue))
+    temperature = like.manifest.ranking.temperature
+    bundle.amend(ranking=bundle.manifest.ranking.model_copy(update={"temperature": temperature}))
+
+
+def price_exposure(bundle: Bundle, index: ExactIndex, histories: Ragged) -> None:
+    """Puts exposure prices into the items' novelty, and that into the index."""
+    index.set_offsets(bundle.item_offsets())
+    subjects = typical_subjects(bundle, histories, _queries(bundle, _MOST_SUBJECTS))
+    bundle.long_tail.novelty = novelty(bundle.catalogue, exposure_prices(Ranker(bundle, index=index), subjects))
+    index.set_offsets(bundle.item_offsets())
+
+
+def _queries(bundle: Bundle, most: int) -> int:
+    return int(np.clip(_SCORES // bundle.catalogue.live_count, _FEWEST_QUERIES, most))

@@ -1,6 +1,7 @@
 """Trains methods on one split of a log and tests them on the same cases."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from statistics import fmean
@@ -10,21 +11,27 @@ from typing import Any, Literal
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.bundle.metrics import RELEVANCE_ONLY
+from backlist.bundle.metrics import RELEVANCE_ONLY, ListFigures
 from backlist.core.arrays import Mask
 from backlist.core.choices import Audience
 from backlist.errors import InputError
-from backlist_trainer.dataset.cases import Cases
+from backlist_trainer.dataset.cases import Cases, Numbering
 from backlist_trainer.dataset.events import Dataset, EventLog
+from backlist_trainer.dataset.feedback import rated_below
 from backlist_trainer.dataset.splits import describe_split, hold_out, latest_of_each_user
+from backlist_trainer.evaluation.baselines import neighbour_lists
 from backlist_trainer.evaluation.holdout import Evaluation, Protocol, cases_for, evaluate
+from backlist_trainer.fitting.neighbours import fit_neighbours
 from backlist_trainer.fitting.progress import Progress, silent
+from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.registry import all_methods, default_method, load_method
 from backlist_trainer.methods.suitability import objection
 from backlist_trainer.training.compute import Compute
 from backlist_trainer.training.run import Run
 
 SplitKind = Literal["time", "leave-one-out", "k-fold"]
+# Takes a method's row of the ranking as soon as it is known, and what tables call its hit rate.
+OnResult = Callable[[dict[str, Any], str], None]
 
 TEST_SHARE = {"sessions": 0.1, "users": 0.2}
 _MOST_CASES = 50_000
@@ -61,6 +68,17 @@ class Split:
     def evaluate(self, bundle: Bundle, protocol: Protocol | None = None) -> Evaluation:
         """Measures a bundle on the test cases."""
         return evaluate(bundle, self.cases(bundle), protocol or Protocol(), self.description)
+
+    def neighbours_alone(self, evaluation: Evaluation) -> ListFigures:
+        """Measures the neighbour model with no method beside it, on the cases of a model's evaluation."""
+        predictions, bundle = evaluation.predictions, evaluation.predictions.bundle
+        log = self.dataset.log
+        log = log.take(~self.test & ~rated_below(log, bundle.manifest.dislikes_below))
+        histories = log.histories(bundle.audience).renumbered(Numbering.of(log, bundle).items).known().distinct()
+        term = fit_neighbours(histories, len(bundle.catalogue), Worker())
+        subjects = predictions.histories, predictions.hidden
+        lists = neighbour_lists(bundle, term.items, term.strengths, *subjects, evaluation.results.count)
+        return predictions.metrics.everything(lists)
 
 
 def make_splits(dataset: Dataset, task: Audience, kind: SplitKind = "time", folds: int = 5) -> Iterator[Split]:
@@ -99,55 +117,53 @@ def compare(
     protocol: Protocol,
     compute: Compute,
     progress: Progress,
+    on_result: OnResult | None = None,
 ) -> dict[str, Any]:
     """Ranks every method that suits the data, and the baselines, by their mean hit rate over the splits."""
-    log = splits[0].dataset.log
     names = methods or list(all_methods())
-    skipped = {name: problem for name in names if (problem := objection(log, load_method(name)))}
-    chosen = [name for name in names if name not in skipped]
-    if not chosen:
+    skipped = {name: problem for name in names if (problem := objection(splits[0].dataset.log, load_method(name)))}
+    if not (chosen := [name for name in names if name not in skipped]):
         raise InputError("; ".join(skipped.values()))
-    # A setting goes to the methods that have it, and must be known to one.
-    own = {
-        method: {
-            key: value
-            for key, value in settings.items()
-            if key.partition(".")[0] in load_method(method).settings.model_fields
-        }
-        for method in chosen
-    }
-    for key in settings.keys() - {key for keys in own.values() for key in keys}:
-        raise InputError(f"none of {', '.join(chosen)} has the setting {key!r}")
-    rows: dict[str, list[dict[str, float]]] = {}
-    for split in splits:
-        all_results = []
-        for method in chosen:
+    ranking = []
+    # By name and split. Session models count neighbours by session and user models by user, so each gives its own.
+    baselines: defaultdict[str, dict[int, dict[Audience, dict[str, Any]]]] = defaultdict(lambda: defaultdict(dict))
+    for method, own_settings in _settings_by_method(chosen, settings).items():
+        rows = []
+        for fold, split in enumerate(splits):
             start = perf_counter()
             bundle = split.train(
-                method, own[method], compute, lambda stage, *rest, name=method: progress(f"{name}: {stage}", *rest)
+                method, own_settings, compute, lambda stage, *rest, name=method: progress(f"{name}: {stage}", *rest)
             )
-            seconds, figures = perf_counter() - start, split.evaluate(bundle, protocol).results
-            all_results.append(results := figures.model_dump()["results"])
+            seconds, evaluation = perf_counter() - start, split.evaluate(bundle, protocol)
+            figures, results = evaluation.results, evaluation.results.model_dump()["results"]
             balanced = {f"balanced_{metric}": results["balanced"][metric] for metric in ("hit_rate", "tail_share")}
-            rows.setdefault(method, []).append(
-                {**results[RELEVANCE_ONLY], **balanced, **dict(figures.ratings or {}), "seconds": seconds}
-            )
-        # Session models count neighbours by session, and user models by user. The stronger way is the bar.
-        for baseline in results.keys() & {"popularity", "item-knn"}:
-            rows.setdefault(baseline, []).append(
-                max((own[baseline] for own in all_results), key=itemgetter("hit_rate"))
-            )
-    means = [
-        {
-            "name": name,
-            **{metric: fmean(row[metric] for row in folds) for metric, value in folds[0].items() if value is not None},
-        }
-        for name, folds in rows.items()
-    ]
+            rows.append({**results[RELEVANCE_ONLY], **balanced, **dict(figures.ratings or {}), "seconds": seconds})
+            if not protocol.negatives and bundle.audience not in baselines["neighbours"][fold]:
+                results["neighbours"] = split.neighbours_alone(evaluation).model_dump()
+                for name in ("popularity", "item-knn", "neighbours"):
+                    baselines[name][fold][bundle.audience] = results[name]
+        ranking.append(_mean_row(method, rows))
+        if on_result:
+            on_result(ranking[-1], figures.hit_rate_name)
+    for name, folds in baselines.items():
+        ranking.append(_mean_row(name, [max(own.values(), key=itemgetter("hit_rate")) for own in folds.values()]))
     facts = {name: getattr(figures, name) for name in ("protocol", "count", "exclude_seen", "hit_rate_name")}
-    return {
-        **facts,
-        "task": splits[0].task,
-        "ranking": sorted(means, key=lambda row: row["hit_rate"], reverse=True),
-        "skipped": skipped,
+    ranking.sort(key=itemgetter("hit_rate"), reverse=True)
+    return {**facts, "task": splits[0].task, "ranking": ranking, "skipped": skipped}
+
+
+def _settings_by_method(methods: list[str], settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """A setting goes to the methods that have it, and must be known to one."""
+    fields = {method: load_method(method).settings.model_fields for method in methods}
+    own = {
+        method: {key: value for key, value in settings.items() if key.partition(".")[0] in known}
+        for method, known in fields.items()
     }
+    for key in settings.keys() - {key for keys in own.values() for key in keys}:
+        raise InputError(f"none of {', '.join(methods)} has the setting {key!r}")
+    return own
+
+
+def _mean_row(name: str, folds: list[dict[str, Any]]) -> dict[str, Any]:
+    measured = [metric for metric in folds[0] if all(row[metric] is not None for row in folds)]
+    return {"name": name, **{metric: fmean(row[metric] for row in folds) for metric in measured}}

@@ -13,7 +13,7 @@ from backlist.core.arrays import Mask
 from backlist.core.ids import UNKNOWN
 from backlist.errors import InputError
 from backlist.limits import DEFAULT_COUNT
-from backlist_ranker.selection.options import default_pool
+from backlist_ranker.selection.options import default_pool, resolve_options
 from backlist_trainer.cluster.connection import ray_session
 from backlist_trainer.dataset.cases import Cases
 from backlist_trainer.dataset.events import Dataset, EventLog, Table
@@ -21,7 +21,7 @@ from backlist_trainer.dataset.feedback import dislike_threshold, disliked_items,
 from backlist_trainer.dataset.splits import describe_split, hold_out, whole_visits
 from backlist_trainer.dataset.visitors import without_outliers
 from backlist_trainer.evaluation.predictions import Predictions
-from backlist_trainer.evaluation.summary import FULL_RANKING, dial_positions, summarise
+from backlist_trainer.evaluation.summary import FULL_RANKING, summarise
 from backlist_trainer.fitting.devices import choose_device
 from backlist_trainer.fitting.loop import Fitted, fit
 from backlist_trainer.fitting.method import Method, Task
@@ -30,7 +30,7 @@ from backlist_trainer.fitting.settings import Settings
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.suitability import objection
 from backlist_trainer.publishing.assembly import Assembler
-from backlist_trainer.publishing.calibration import calibrate, fit_temperature, operating_points, reachable
+from backlist_trainer.publishing.calibration import calibrate, operating_points, reachable
 from backlist_trainer.publishing.catalogue import Unfitted, idle_items, live_items
 from backlist_trainer.training.checkpoints import StoredCheckpoint
 from backlist_trainer.training.compute import Compute
@@ -103,14 +103,13 @@ class Run:
         with ThreadPoolExecutor(1) as builder:
             if self.settings.catch_up:
                 building = builder.submit(assembler.assemble, fitted.final, log, bundle)
-            predictions = self._calibrate(bundle, cases, fitted)
+            predictions = self._calibrate(bundle, cases)
             protocol = f"{describe_split(log, self.method.audience)}, {FULL_RANKING}"
             figures, measured = summarise(predictions, protocol, every_metric=False), bundle.manifest
             if self.settings.catch_up:
                 progress("Building the index", None, "")
                 final, _ = building.result()
-                ranking = final.manifest.ranking.model_copy(update={"temperature": measured.ranking.temperature})
-                final.amend(mode_xs=measured.mode_xs, calibration=measured.calibration, ranking=ranking)
+                final.amend(mode_xs=measured.mode_xs, calibration=measured.calibration)
         metrics = TrainingMetrics(
             **figures.model_dump(),
             catalogue=self._catalogue_facts(final, predictions),
@@ -121,14 +120,11 @@ class Run:
             own.amend(metrics=metrics)
         return Trained(final, predictions)
 
-    def _calibrate(self, bundle: Bundle, cases: Cases, fitted: Fitted) -> Predictions:
-        """Gives the validated bundle its temperature and its modes, and returns its predictions."""
+    def _calibrate(self, bundle: Bundle, cases: Cases) -> Predictions:
+        """Gives the validated bundle its modes, and returns its predictions."""
         exclude_seen, pool = self.settings.exclude_seen, default_pool(bundle.manifest, DEFAULT_COUNT)
         predictions = Predictions.run(bundle, reachable(bundle, cases, exclude_seen), pool, exclude_seen)
-        if not fitted.validated.scores_are_logits:
-            ranking = bundle.manifest.ranking.model_copy(update={"temperature": fit_temperature(predictions)})
-            bundle.amend(ranking=ranking)
-        mode_xs = calibrate(predictions, cases, self.settings.budgets, self.settings.catch_up)
+        mode_xs = calibrate(predictions, cases, self.settings.budgets)
         bundle.amend(mode_xs=mode_xs, calibration=operating_points(predictions, mode_xs))
         return predictions
 
@@ -139,9 +135,7 @@ class Run:
         if log.times is not None:
             rows = catalogue.rows_of(compress(log.item_ids, idle_items(log, STALE_DAYS)))
             stale = [catalogue.ids[row] for row in rows if row != UNKNOWN and catalogue.live[row]]
-            scoring = self.settings.scoring
-            x = dial_positions(predictions, scoring, DEFAULT_COUNT)["balanced"]
-            exposure = predictions.metrics.exposure(predictions.lists(predictions.terms(scoring), DEFAULT_COUNT, x))
+            exposure = predictions.metrics.exposure(predictions.served(resolve_options(predictions.bundle.manifest)))
         rows = predictions.bundle.catalogue.rows_of(stale)
         return CatalogueFacts(
             live=catalogue.live_count,

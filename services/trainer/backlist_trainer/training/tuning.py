@@ -5,13 +5,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+from backlist.bundle.manifest import Budget
 from backlist.bundle.metrics import RELEVANCE_ONLY
+from backlist.core.choices import SEARCHING
 from backlist.errors import InputError
 from backlist_trainer.cluster.connection import ray_session
 from backlist_trainer.fitting.devices import choose_device
 from backlist_trainer.fitting.loop import fit
 from backlist_trainer.fitting.progress import OnEpoch, Progress
-from backlist_trainer.fitting.settings import Budget, Settings
+from backlist_trainer.fitting.settings import Settings
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.training.compute import Compute
 from backlist_trainer.training.run import Run
@@ -36,9 +38,11 @@ def search(
 
 def search_space(settings: Settings, given: Mapping[str, Any], objective: Objective) -> dict[str, list[Any]]:
     """Returns the values to try for each setting that the user has not given, with its default first."""
-    choices = {**settings.SEARCH.get(settings.variant, {}), **({"pool": _POOLS} if objective == "tail" else {})}
+    choices = dict(settings.SEARCH.get(settings.variant, {}))
+    if objective == "tail" and settings.scoring != SEARCHING:  # A search gives the same lists from any pool.
+        choices["pool"] = _POOLS
     if choices.keys() <= given.keys():
-        raise InputError("every setting that tune would vary is already set")
+        raise InputError("tune has nothing to vary: every setting that it would try is already set")
     return {
         name: list(dict.fromkeys([getattr(settings, name), *values]))
         for name, values in choices.items()
@@ -49,13 +53,16 @@ def search_space(settings: Settings, given: Mapping[str, Any], objective: Object
 def ranked(trials: list[dict[str, Any]], objective: Objective, budget: Budget) -> list[dict[str, Any]]:
     """Returns the trials, best first.
 
-    For `tail`, the budget counts from the most accurate trial, so that a weak model cannot win by being obscure.
+    `tail` goes by hits on tail items, which a model cannot win by filling lists with obscure ones. The budget counts
+    from the most accurate trial.
     """
     best = max(trial["hit_rate"] for trial in trials)
     floor = best - budget.allowed_loss(best)
     if objective == "accuracy":
         return sorted(trials, key=lambda trial: -trial["hit_rate"])
-    return sorted(trials, key=lambda trial: (max(floor - trial["balanced_hit_rate"], 0), -trial["balanced_tail_share"]))
+    return sorted(
+        trials, key=lambda trial: (max(floor - trial["balanced_hit_rate"], 0), -trial["balanced_tail_hit_rate"])
+    )
 
 
 def _trial(run: Run, config: dict[str, Any], on_epoch: OnEpoch) -> dict[str, float]:
@@ -65,5 +72,6 @@ def _trial(run: Run, config: dict[str, Any], on_epoch: OnEpoch) -> dict[str, flo
     return {
         "hit_rate": results[RELEVANCE_ONLY].hit_rate,
         "balanced_hit_rate": results["balanced"].hit_rate,
+        "balanced_tail_hit_rate": results["balanced"].tail_hit_rate,
         "balanced_tail_share": results["balanced"].tail_share,
     }

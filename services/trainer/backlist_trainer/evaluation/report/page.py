@@ -14,31 +14,10 @@ from backlist.core.choices import SCORINGS
 from backlist_trainer.evaluation.holdout import Evaluation
 from backlist_trainer.evaluation.metrics import Listed
 from backlist_trainer.evaluation.predictions import Predictions
-from backlist_trainer.evaluation.report import charts
+from backlist_trainer.evaluation.report import charts, wording
 from backlist_trainer.evaluation.summary import dial_positions, named_lists
 
 _EXAMPLES, _EXAMPLE_ITEMS, _EXAMPLE_HISTORY = 3, 10, 6
-
-# By the three levels of novelty: life, system and list.
-_NOVELTY_METRICS = {
-    "unheard_share": "Life: not known from elsewhere",
-    "min_max_novelty": "System: min-max novelty",
-    "unseen_share": "System: outside the history",
-    "history_distance": "System: distance from the history",
-    "log_popularity": "System: log2 popularity",
-    "self_information": "System: self-information, bits",
-    "unpopularity": "System: 1 - popularity / users",
-    "popularity_gap": "System: gap to the history's log popularity",
-    "redundancy": "List: redundancy",
-    "intra_list_distance": "List: intra-list distance",
-    "discounted_novelty": "System and list: rank-discounted novelty",
-    "tail_hit_rate": "Catalogue: share of the tail items' events found",
-    "rare_half_share": "Catalogue: share of the lists from its less popular half",
-    "well_shown_share": "Catalogue: share of the items shown at least five times",
-    "gini": "Catalogue: Gini",
-    "mean_popularity": "Catalogue: mean popularity",
-    "sacrifice_ratio": "Sacrifice ratio",
-}
 
 
 def frontier_chart(evaluation: Evaluation) -> Figure:
@@ -72,7 +51,8 @@ def write_report(path: Path, evaluation: Evaluation) -> None:
         charts={name: Markup(charts.svg(figure)) for name, figure in drawn.items()},
         slices=_slices(predictions, lists),
         examples=_examples(predictions, {name: lists[name] for name in (RELEVANCE_ONLY, "balanced", "novel")}),
-        novelty_metrics=_NOVELTY_METRICS,
+        explained=wording.FIGURES,
+        verdicts=wording.verdicts(results),
     )
     path.write_text(page, "utf-8")
 
