@@ -21,6 +21,8 @@ from backlist_ranker.selection.options import Options
 _FALLBACK = Source.FALLBACK.value
 # Training checks the index's recall down to this x. Its codes blur the items more below it, so searches go deeper.
 CHECKED_X, _MOST_DEEPENING = 0.25, 4
+# Going deeper stops at this many candidates, so that a large pool costs about what admission expects of it.
+_DEEPEST = 900
 # The index and the terms each propose by a part of the relevance, so each takes only a part of the tilt.
 # With the whole of it, both would pass over the items that only the parts' sum lifts.
 _INDEX_SHARE, _TERMS_SHARE = 0.6, 0.5
@@ -32,6 +34,10 @@ def novelty_weight(x: float) -> float:
 
 
 _CHECKED_WEIGHT = novelty_weight(CHECKED_X)
+
+
+def _deepened(count: int, factor: float) -> int:
+    return max(count, min(round(count * factor), _DEEPEST))
 
 
 class Ranker:
@@ -71,7 +77,7 @@ class Ranker:
         embeddings, hidden = queries.embeddings, queries.hidden(exclude_seen)
         tilt = self.tilt(x)
         weight = tilt.novelty / self._temperature
-        depth = round(self.relevance.depth(size) * min(max(weight / _CHECKED_WEIGHT, 1), _MOST_DEEPENING))
+        depth = _deepened(self.relevance.depth(size), min(weight / _CHECKED_WEIGHT, _MOST_DEEPENING))
         if embeddings.sources.max() == _FALLBACK:
             pool, rest = self.fallback.pools(hidden, eligible, size), embeddings.sources != _FALLBACK
         elif self._terms.any and not (rest := queries.seen.lengths > 0).all():
@@ -81,7 +87,7 @@ class Ranker:
             pool = self.relevance.score(embeddings, candidates, size, tilt)
         else:
             candidates = self.retriever.nearest(embeddings, hidden, eligible, depth, tilt.part(self._index_share))
-            proposals = round(size * (1 + self._index.oversample / 2) * min(1 + weight, _MOST_DEEPENING))
+            proposals = _deepened(size, (1 + self._index.oversample / 2) * min(1 + weight, _MOST_DEEPENING))
             return self._scored(queries, candidates, hidden, eligible, size, tilt, proposals)
         if len(rows := np.flatnonzero(rest)):
             pool.replace(rows, self.pool(queries.take(rows), size, exclude_seen, eligible, x))

@@ -92,7 +92,7 @@ class RecommendResponse(_message.Message):
     source: _types_pb2.Source.ValueType
     """Where the list came from."""
     x: _builtins.float
-    """The x applied."""
+    """The x of the scores. It is 1 for the fallback."""
     scoring: _types_pb2.Novelty.Scoring.ValueType
     """The scoring applied."""
     request_id: _builtins.str
@@ -241,7 +241,7 @@ class RankResponse(_message.Message):
     source: _types_pb2.Source.ValueType
     """Where the list came from."""
     x: _builtins.float
-    """The x applied."""
+    """The x of the scores. It is 1 for the fallback."""
     scoring: _types_pb2.Novelty.Scoring.ValueType
     """The scoring applied."""
     request_id: _builtins.str
@@ -345,7 +345,7 @@ class SimilarItemsResponse(_message.Message):
     source: _types_pb2.Source.ValueType
     """Where the list came from."""
     x: _builtins.float
-    """The x applied."""
+    """The x of the scores. It is 1 for the fallback."""
     scoring: _types_pb2.Novelty.Scoring.ValueType
     """The scoring applied."""
     request_id: _builtins.str

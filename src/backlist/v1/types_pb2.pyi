@@ -32,7 +32,9 @@ class _SourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Source.ValueTy
     FOLD_IN: _Source.ValueType  # 2
     """A user vector worked out for this call from a history or from attributes."""
     FALLBACK: _Source.ValueType  # 3
-    """Nothing is known of the subject: recently popular items, not reranked."""
+    """Nothing is known of the subject: recently popular items, with as much of
+    the long tail as the mode's budget allows.
+    """
 
 class Source(_Source, metaclass=_SourceEnumTypeWrapper):
     """Where a list came from."""
@@ -44,7 +46,9 @@ MODEL: Source.ValueType  # 1
 FOLD_IN: Source.ValueType  # 2
 """A user vector worked out for this call from a history or from attributes."""
 FALLBACK: Source.ValueType  # 3
-"""Nothing is known of the subject: recently popular items, not reranked."""
+"""Nothing is known of the subject: recently popular items, with as much of
+the long tail as the mode's budget allows.
+"""
 Global___Source: _TypeAlias = Source  # noqa: Y015
 
 @_typing.final
@@ -202,7 +206,7 @@ class Novelty(_message.Message):
         PERSONALIZED: Novelty._Scoring.ValueType  # 2
         """Items about as rare as those that this subject already chooses."""
         LONG_TAIL: Novelty._Scoring.ValueType  # 3
-        """Items of the long tail, and the rarer the better."""
+        """Items with few clicks that few other lists hold, from the whole catalogue."""
 
     class Scoring(_Scoring, metaclass=_ScoringEnumTypeWrapper):
         """What counts as novel."""
@@ -214,7 +218,7 @@ class Novelty(_message.Message):
     PERSONALIZED: Novelty.Scoring.ValueType  # 2
     """Items about as rare as those that this subject already chooses."""
     LONG_TAIL: Novelty.Scoring.ValueType  # 3
-    """Items of the long tail, and the rarer the better."""
+    """Items with few clicks that few other lists hold, from the whole catalogue."""
 
     MODE_FIELD_NUMBER: _builtins.int
     X_FIELD_NUMBER: _builtins.int
@@ -231,7 +235,8 @@ class Novelty(_message.Message):
     """How many eligible items are scored: from `count` to 5,000. The default is
     the larger of the model's pool (30) and 1.5 times `count`. To keep its
     budget, a mode scores no more than the largest calibrated pool: 200, or
-    the model's own if that is larger.
+    the model's own if that is larger. LONG_TAIL gives the same items from any
+    pool.
     """
     order_by_relevance: _builtins.bool
     """Choose the items by score, but return them in order of relevance. This wins

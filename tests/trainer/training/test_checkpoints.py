@@ -43,5 +43,5 @@ def test_a_checkpoint_of_the_first_release_is_passed_over(dataset, tmp_path, met
     epoch = {"model": saved["latest"]["model"], "tuned": {"trend": (0, 0.0), "exposure": (0.0, False, 0.2)}}
     checkpoint.save("fit", {"curve": saved["curve"], "best": epoch, "latest": epoch})
     again = run.fit(Compute(), lambda stage, done, remark: stages.append(stage), checkpoint)
-    assert set(stages) == {"Fitting"}
+    assert set(stages) == {"Fitting", "Fitting the neighbours"}
     np.testing.assert_array_equal(again.final.parts.items.vectors, whole.final.parts.items.vectors)
