@@ -10,6 +10,7 @@ from backlist_ranker.candidates.retrieval import Candidates, Tilt
 
 # A query's sums are divided by the mean of this many of the highest, so that long and short histories score alike.
 _SCALE_ITEMS = 30
+_BINS = 512
 
 
 class SparseRows(NamedTuple):
@@ -37,7 +38,7 @@ def spread(
 ) -> tuple[Candidates, Floats]:
     """Adds each query's best permitted items, by its row of `sources` times the table, to its candidates.
 
-    It also returns that product for every candidate, scaled so that the query's highest are about 1.
+    It also returns that product for every candidate. Given a knee, it is scaled so that the query's highest are about 1.
     """
     extra, weight, knee, tilt, item_offsets, hidden, eligible = proposals
     own = (candidates.items.values, candidates.items.offsets, candidates.boosts)
@@ -69,45 +70,84 @@ def _spread(
     novelty_weight: float,
 ) -> tuple[Ints, Ints, Floats, Floats]:
     count = len(source_offsets) - 1
-    room = len(given) + count * extra
+    room = len(given) + count * extra + 1
     items, boosts, scores = np.empty(room, np.int64), np.zeros(room, np.float32), np.empty(room, np.float32)
     offsets, end = np.zeros(count + 1, np.int64), 0
-    totals, touched = np.zeros(len(eligible), np.float32), np.empty(len(eligible) + 1, np.int32)
-    best, best_keys = np.empty(extra, np.int64), np.empty(extra, np.float32)
-    top, top_totals = np.empty(_SCALE_ITEMS, np.int64), np.empty(_SCALE_ITEMS, np.float32)
+    totals, touched = np.zeros(len(eligible), np.float32), np.empty(len(eligible) + 1, np.uint32)
     for row in range(count):
-        reached = 0
-        for position in range(source_offsets[row], source_offsets[row + 1]):
-            source, weight = sources[position], weights[position]
-            for entry in range(row_offsets[source], row_offsets[source + 1]):
-                item = columns[entry]
-                touched[reached] = item
-                reached += totals[item] == 0
-                totals[item] += max(weight * strengths[entry], np.float32(1e-30))
+        own = slice(source_offsets[row], source_offsets[row + 1])
+        reached = touched[: _accumulate(sources[own], weights[own], columns, row_offsets, strengths, totals, touched)]
         for position in range(hidden_offsets[row], hidden_offsets[row + 1]):
             totals[hidden[position]] = 0
-        kept = highest = 0
-        for item in touched[:reached]:
-            total = totals[item]
-            if total > 0 and (highest < _SCALE_ITEMS or total >= top_totals[0]):
-                highest = push(top, top_totals, highest, item, total)
-        scale = _SCALE_ITEMS / max(top_totals[:highest].sum(), np.float32(1e-12))
-        for item in touched[: reached if extra else 0]:
-            # For the logarithm this is an upper bound, which spares most items the logarithm itself.
-            term = totals[item] * scale / knee if knee else np.sqrt(totals[item])
-            offset = bias_weight * item_offsets[item, 0] + novelty_weight * item_offsets[item, 1]
-            if (kept < extra or term_weight * term + offset >= best_keys[0]) and term > 0 and eligible[item]:
-                key = term_weight * (np.log1p(term) if knee else term) + offset
-                kept = push(best, best_keys, kept, item, np.float32(key))
+        sums = totals[reached]
+        scale = _scale(sums) if knee else np.float32(1)
         for position in range(given_offsets[row], given_offsets[row + 1]):
             item = given[position]
             items[end], boosts[end], scores[end], totals[item] = item, given_boosts[position], totals[item] * scale, 0
             end += 1
-        for item in best[:kept]:
-            if totals[item] > 0:
-                items[end], scores[end] = item, totals[item] * scale
-                end += 1
-        offsets[row + 1] = end
-        for item in touched[:reached]:
-            totals[item] = 0
+        if extra:
+            keys = _rough_log1p(sums * np.float32(scale / knee)) if knee else np.sqrt(sums)
+            for place, item in enumerate(reached):
+                offset = bias_weight * item_offsets[item, 0] + novelty_weight * item_offsets[item, 1]
+                keys[place] = term_weight * keys[place] + offset if (sums[place] > 0) & eligible[item] else -np.inf
+            for place in _about_the_best(keys, extra):
+                items[end], scores[end] = reached[place], sums[place] * scale
+                end += totals[reached[place]] > 0  # A given item has been cleared.
+        offsets[row + 1], totals[reached] = end, 0
     return items[:end], offsets, boosts[:end], scores[:end]
+
+
+@kernel
+def _accumulate(
+    sources: Array, weights: Floats, columns: Array, offsets: Ints, strengths: Floats, totals: Floats, touched: Array
+) -> int:
+    """Adds the sources' weighted rows to `totals`, lists the items that they reach in `touched`, and counts those."""
+    reached = np.uint64(0)  # Unsigned indexes spare numba's check for negative ones.
+    for place, source in enumerate(sources):
+        for entry in range(np.uint64(offsets[source]), np.uint64(offsets[source + 1])):
+            item = touched[reached] = np.uint32(columns[entry])
+            reached += np.uint64(totals[item] == 0)
+            totals[item] += max(weights[place] * strengths[entry], np.float32(1e-30))
+    return int(reached)
+
+
+@kernel
+def _scale(sums: Floats) -> np.float32:
+    """Returns one over the mean of the highest sums."""
+    places, highest, size = np.empty(_SCALE_ITEMS, np.int64), np.empty(_SCALE_ITEMS, np.float32), 0
+    for place in _about_the_best(np.sqrt(np.sqrt(sums)), 3 * _SCALE_ITEMS // 2):
+        size = push(places, highest, size, place, sums[place])
+    return np.float32(_SCALE_ITEMS / max(highest[:size].sum(), 1e-12))
+
+
+@kernel
+def _rough_log1p(values: Floats) -> Floats:
+    """Reads the logarithm off a float's bits, to within 0.06."""
+    bits = (values + np.float32(1)).view(np.int32)
+    logs: Floats = (bits - np.int32(127 << 23)).astype(np.float32) * np.float32(np.log(2) / 2**23)
+    return logs
+
+
+@kernel
+def _about_the_best(keys: Floats, count: int) -> Ints:
+    """Returns the places of the `count` highest finite keys, in no order. Those that nearly tie go by their place.
+
+    A histogram finds them several times as fast as a heap, which mispredicts a branch at every level.
+    """
+    high, low = np.float32(-np.inf), np.float32(np.inf)
+    for key in keys:
+        high, low = max(high, key), min(low, key if key > -np.inf else low)
+    width = np.float32((_BINS - 1) / max(high - low, 1e-12))
+    bins, sizes = np.empty(len(keys), np.uint16), np.zeros(_BINS + 1, np.int32)
+    for place, key in enumerate(keys):
+        bins[place] = (high - key) * width if key > -np.inf else _BINS
+    for own in bins:
+        sizes[own] += 1
+    last, room = 0, count  # The last bin that is taken, and how many of its keys.
+    while last < _BINS - 1 and sizes[last] < room:
+        last, room = last + 1, room - sizes[last]
+    places, size = np.empty(count + 1, np.int64), 0
+    for place, own in enumerate(bins):
+        on_edge = (own == last) & (room > 0)
+        places[size], size, room = place, size + ((own < last) | on_edge), room - on_edge
+    return places[:size]

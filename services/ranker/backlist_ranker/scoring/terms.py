@@ -169,8 +169,11 @@ def _content_logits(
             profile[profile_tokens[entry]] = profile_values[entry]
         for position in range(offsets[row], offsets[row + 1]):
             total = np.float32(0)
-            for entry in range(token_offsets[items[position]], token_offsets[items[position] + 1]):
-                total += profile[tokens[entry]] * values[entry]
+            # Unsigned indexes spare numba's check for negative ones.
+            for entry in range(
+                np.uint64(token_offsets[items[position]]), np.uint64(token_offsets[items[position] + 1])
+            ):
+                total += profile[np.uint32(tokens[entry])] * values[entry]
             logits[position] = weights[items[position]] * np.sqrt(total)
         for entry in range(profile_offsets[row], profile_offsets[row + 1]):
             profile[profile_tokens[entry]] = 0
