@@ -9,7 +9,8 @@ from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Embeddings, Queries, Source, Subjects
 from backlist_ranker.candidates.filters import ItemFilter
 from backlist_ranker.candidates.index import Index, load_index
-from backlist_ranker.candidates.retrieval import PLAIN, Candidates, Retriever, Tilt
+from backlist_ranker.candidates.retrieval import Candidates, Retriever
+from backlist_ranker.candidates.steering import PLAIN, Steering, Tilt
 from backlist_ranker.scoring.novelty import NoveltyScorer
 from backlist_ranker.scoring.relevance import RelevanceScorer, ScoredCandidates
 from backlist_ranker.scoring.similarity import Similarity
@@ -19,25 +20,6 @@ from backlist_ranker.selection.fallback import Fallback
 from backlist_ranker.selection.options import Options
 
 _FALLBACK = Source.FALLBACK.value
-# Training checks the index's recall down to this x. Its codes blur the items more below it, so searches go deeper.
-CHECKED_X, _MOST_DEEPENING = 0.25, 4
-# Going deeper stops at this many candidates, so that a large pool costs about what admission expects of it.
-_DEEPEST = 900
-# The index and the terms each propose by a part of the relevance, so each takes only a part of the tilt.
-# With the whole of it, both would pass over the items that only the parts' sum lifts.
-_INDEX_SHARE, _TERMS_SHARE = 0.6, 0.5
-
-
-def novelty_weight(x: float) -> float:
-    """Returns t, for which the dial's score at x puts items in the order of `ln relevance + t ln novelty`."""
-    return (1 - x) / max(1 + x, 1e-3)
-
-
-_CHECKED_WEIGHT = novelty_weight(CHECKED_X)
-
-
-def _deepened(count: int, factor: float) -> int:
-    return max(count, min(round(count * factor), _DEEPEST))
 
 
 class Ranker:
@@ -47,20 +29,11 @@ class Ranker:
         """An `index` stands in for the bundle's own, while the trainer has not built that yet."""
         self.bundle, self._offsets = bundle, bundle.item_offsets()
         self.filter = ItemFilter(bundle.catalogue)
-        self._index = index or load_index(bundle, gpu)
-        self.retriever = Retriever(self._index, bundle.items.vectors, self._offsets)
+        index = index or load_index(bundle, gpu)
+        self.retriever, self.steering = Retriever(index, bundle.items.vectors, self._offsets), Steering(bundle, index)
         self.relevance, self.novelty = RelevanceScorer(bundle, self._offsets), NoveltyScorer(bundle)
-        self._terms, self._similarity, self.fallback = (
-            Terms(bundle),
-            Similarity(bundle),
-            Fallback(bundle, self.retriever),
-        )
-        self._temperature = bundle.manifest.ranking.temperature
-        self._index_share = _INDEX_SHARE if bundle.has_proposing_terms else 1.0
-
-    def tilt(self, x: float) -> Tilt:
-        """Returns what the search at this x adds to the inner products. An index of format 1 cannot add novelty."""
-        return Tilt(1.0, novelty_weight(x) * self._temperature * self.bundle.long_tail.indexed)
+        self._terms, self._similarity = Terms(bundle), Similarity(bundle)
+        self.fallback = Fallback(bundle, self.retriever)
 
     def rank(self, queries: Queries, options: Options, eligible: Mask | None = None) -> Lists:
         """Returns each query's list."""
@@ -75,20 +48,14 @@ class Ranker:
     ) -> ScoredCandidates:
         """Returns each query's best items at x under `LONG_TAIL`, which at 1 are its most relevant."""
         embeddings, hidden = queries.embeddings, queries.hidden(exclude_seen)
-        tilt = self.tilt(x)
-        weight = tilt.novelty / self._temperature
-        depth = _deepened(self.relevance.depth(size), min(weight / _CHECKED_WEIGHT, _MOST_DEEPENING))
         if embeddings.sources.max() == _FALLBACK:
             pool, rest = self.fallback.pools(hidden, eligible, size), embeddings.sources != _FALLBACK
-        elif self._terms.any and not (rest := queries.seen.lengths > 0).all():
-            # The terms were weighed on subjects with items. For one known by attributes, popularity would drown those.
-            tilt = tilt._replace(bias=0.0)
-            candidates = self.retriever.nearest(embeddings, hidden, eligible, depth, tilt)
-            pool = self.relevance.score(embeddings, candidates, size, tilt)
+        elif self.bundle.long_tail.indexed and not (rest := queries.interests.lengths > 0).all():
+            pool = self._without_interests(embeddings, hidden, eligible, size)
         else:
-            candidates = self.retriever.nearest(embeddings, hidden, eligible, depth, tilt.part(self._index_share))
-            proposals = _deepened(size, (1 + self._index.oversample / 2) * min(1 + weight, _MOST_DEEPENING))
-            return self._scored(queries, candidates, hidden, eligible, size, tilt, proposals)
+            tilt, depth = self.steering.tilt(x), self.steering.depth(self.relevance.depth(size), x)
+            candidates = self.retriever.nearest(embeddings, hidden, eligible, depth, self.steering.for_index(tilt))
+            return self._scored(queries, candidates, hidden, eligible, size, tilt, self.steering.proposals(size, x))
         if len(rows := np.flatnonzero(rest)):
             pool.replace(rows, self.pool(queries.take(rows), size, exclude_seen, eligible, x))
         return pool
@@ -126,7 +93,7 @@ class Ranker:
     def evidence(self, queries: Queries, hidden: Ragged, eligible: Mask | None, tilt: Tilt) -> Evidence:
         """Returns what the terms score these queries by."""
         eligible = self.bundle.catalogue.live if eligible is None else eligible
-        return Evidence(queries.interests, hidden, eligible, self._offsets, tilt.part(_TERMS_SHARE))
+        return Evidence(queries.interests, hidden, eligible, self._offsets, tilt.for_terms())
 
     def _scored(
         self,
@@ -143,12 +110,23 @@ class Ranker:
             candidates, terms = self._terms.apply(self.evidence(queries, hidden, eligible, tilt), candidates, proposals)
         return self.relevance.score(queries.embeddings, candidates, size, tilt, terms)
 
+    def _without_interests(
+        self, embeddings: Embeddings, hidden: Ragged, eligible: Mask | None, size: int
+    ) -> ScoredCandidates:
+        """The terms, the temperature and the modes were fitted on subjects with items.
+
+        The logits of one known only by attributes are so flat that any of those would drown them.
+        """
+        candidates = self.retriever.nearest(embeddings, hidden, eligible, self.relevance.depth(size), PLAIN)
+        pool = self.relevance.score(embeddings, candidates, size, PLAIN)
+        return pool.stretched(self.bundle.manifest.ranking.temperature)
+
     def _neighbours(self, queries: Queries, options: Options, eligible: Mask | None) -> ScoredCandidates:
         embeddings, depth = queries.embeddings, self._similarity.depth(options.pool)
         embeddings.vectors = self._similarity.vectors(queries.last)
         candidates = self.retriever.nearest(embeddings, queries.seen, eligible, depth, PLAIN)
         candidates, terms = self.relevance.by_product(embeddings, candidates, depth).as_candidates(), None
-        tilt = self.tilt(options.pool_x)._replace(bias=0.0)
+        tilt = self.steering.tilt(options.pool_x)._replace(bias=0.0)
         if self._terms.any:
             evidence = self.evidence(queries, queries.seen, eligible, tilt)
             candidates, terms = self._terms.apply(evidence, candidates, 2 * options.pool)

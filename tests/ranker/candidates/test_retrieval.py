@@ -8,7 +8,8 @@ from backlist.core.arrays import Ragged
 from backlist.core.queries import Embeddings, Queries, Source
 from backlist.errors import InputError
 from backlist_ranker.candidates.index import Index, load_index, search_gpu
-from backlist_ranker.candidates.retrieval import PLAIN, Retriever
+from backlist_ranker.candidates.retrieval import Retriever
+from backlist_ranker.candidates.steering import PLAIN
 from backlist_ranker.scoring.relevance import ScoredCandidates, product_logits
 from backlist_trainer.publishing import index as indexing
 from support import indexed, with_vectors

@@ -146,3 +146,12 @@ def test_terms_leave_a_subject_without_items_to_the_method(shop, store, local, t
     assert list(map(ids, batch)) == [ids(local.recommend("mc-timesvd", x=1, **subject)) for subject in subjects]
     # The two indexes differ, and either may miss an item.
     assert len(set(ids(batch[0])) - set(ids(backlist.LocalClient(tmp_path).recommend(x=1, **subjects[0])))) <= 1
+
+
+@pytest.mark.parametrize(
+    "subject", [{"attributes": {"club": "club1"}}, {"history": [{"item_id": "B0000", "rating": 1}]}]
+)
+def test_novelty_does_not_drown_a_subject_who_likes_no_item_yet(local, subject):
+    best = set(ids(local.recommend("mc-timesvd", x=1, **subject)))
+    assert len(best.intersection(ids(local.recommend("mc-timesvd", **subject)))) >= 17
+    assert set(ids(local.recommend("mc-timesvd", x=-1, **subject))) != best

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,25 +10,12 @@ from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offs
 from backlist.core.queries import Embeddings
 from backlist.core.topk import dot, push
 from backlist_ranker.candidates.index import Index
+from backlist_ranker.candidates.steering import Tilt
 
 # A filter that passes one item in n needs about n times the candidates; this is the margin on that.
 _FILTER_MARGIN = 2
 # A search's depth is rounded up to a step of this geometric ladder, so that most queries of a batch share one.
 _FIRST_STEP, _DEPTH_STEP = 1.2, 1.4
-
-
-class Tilt(NamedTuple):
-    """Weighs an item's two offsets. A search ranks by the inner product plus these."""
-
-    bias: float = 1.0
-    novelty: float = 0.0  # In the method's units, for each unit of log novelty.
-
-    def part(self, share: float) -> "Tilt":
-        """Returns the same with this share of both weights."""
-        return Tilt(share * self.bias, share * self.novelty)
-
-
-PLAIN = Tilt(0.0, 0.0)
 
 
 @dataclass(slots=True)

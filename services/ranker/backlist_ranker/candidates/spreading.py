@@ -6,7 +6,8 @@ import numpy as np
 
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
 from backlist.core.topk import push
-from backlist_ranker.candidates.retrieval import Candidates, Tilt
+from backlist_ranker.candidates.retrieval import Candidates
+from backlist_ranker.candidates.steering import Tilt
 
 # A query's sums are divided by the mean of this many of the highest, so that long and short histories score alike.
 _SCALE_ITEMS = 30
@@ -38,7 +39,7 @@ def spread(
 ) -> tuple[Candidates, Floats]:
     """Adds each query's best permitted items, by its row of `sources` times the table, to its candidates.
 
-    It also returns that product for every candidate. Given a knee, it is scaled so that the query's highest are about 1.
+    It also returns that product for every candidate: given a knee, scaled so that the query's highest are about 1.
     """
     extra, weight, knee, tilt, item_offsets, hidden, eligible = proposals
     own = (candidates.items.values, candidates.items.offsets, candidates.boosts)
@@ -137,7 +138,7 @@ def _about_the_best(keys: Floats, count: int) -> Ints:
     high, low = np.float32(-np.inf), np.float32(np.inf)
     for key in keys:
         high, low = max(high, key), min(low, key if key > -np.inf else low)
-    width = np.float32((_BINS - 1) / max(high - low, 1e-12))
+    width = np.float32((_BINS - 1) / np.maximum(high - low, 1e-12))
     bins, sizes = np.empty(len(keys), np.uint16), np.zeros(_BINS + 1, np.int32)
     for place, key in enumerate(keys):
         bins[place] = (high - key) * width if key > -np.inf else _BINS

@@ -8,7 +8,8 @@ from backlist.bundle import Bundle
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
 from backlist.core.queries import Embeddings
 from backlist.core.topk import dot, push, sort_heap
-from backlist_ranker.candidates.retrieval import Candidates, Tilt
+from backlist_ranker.candidates.retrieval import Candidates
+from backlist_ranker.candidates.steering import Tilt
 
 
 @dataclass(slots=True)
@@ -42,6 +43,13 @@ class ScoredCandidates:
         return ScoredCandidates(
             *_best(self.items.ravel(), logits.ravel(), starts, starts + self.sizes, min(size, width))
         )
+
+    def stretched(self, temperature: float) -> "ScoredCandidates":
+        """Scales each row's logits until the odds of its first item and its last are as Zipf's law has them."""
+        spans = self.logits[:, 0] - self.logits[np.arange(len(self.sizes)), np.maximum(self.sizes - 1, 0)]
+        factors = temperature * np.log(np.maximum(self.sizes, 1)) / np.where(spans > 0, spans, np.inf)
+        logits = (self.logits - self.logits[:, :1]) * factors[:, np.newaxis].astype(np.float32)
+        return ScoredCandidates(self.items, logits, self.sizes)
 
     def as_candidates(self) -> Candidates:
         """Returns the pools' items, without boosts, to be scored anew."""

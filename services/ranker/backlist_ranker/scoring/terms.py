@@ -7,8 +7,9 @@ import numpy as np
 from backlist.bundle import Bundle
 from backlist.bundle.terms import ContentTerm, NeighbourTerm
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, group_order, kernel, offsets_of
-from backlist_ranker.candidates.retrieval import Candidates, Tilt
+from backlist_ranker.candidates.retrieval import Candidates
 from backlist_ranker.candidates.spreading import Proposals, SparseRows, spread
+from backlist_ranker.candidates.steering import Tilt
 
 # Only a history's latest items count, and only while they weigh this much, which bounds a request's work.
 _LATEST_ITEMS, _LATEST_CONTENT, _LEAST_WEIGHT = 500, 50, 0.01

@@ -9,9 +9,6 @@ from backlist_ranker.candidates.retrieval import Candidates, Retriever
 from backlist_ranker.scoring.relevance import ScoredCandidates
 from backlist_ranker.selection.options import Options
 
-# The tail's best sellers are partly just lucky, so only this share of their recent sales is expected to last.
-_LASTING_SHARE = 0.5
-
 
 class Fallback:
     """Ranks by recent popularity, which also estimates a list's hit rate: its items' share of the recent sales."""
@@ -20,6 +17,9 @@ class Fallback:
         catalogue, self._retriever, self._budgets = bundle.catalogue, retriever, bundle.manifest.ranking.budgets
         self._logits, self._tail, live = np.log(catalogue.recent_popularity), catalogue.tail, catalogue.live
         self._shares = catalogue.recent_popularity / catalogue.recent_popularity[live].sum(dtype=np.float64)
+        # The tail's best sellers are partly just lucky, so none is trusted to beat its share of all the clicks.
+        overall = catalogue.clicks / catalogue.clicks[live].sum()
+        self._shares = np.where(self._tail, np.minimum(self._shares, overall), self._shares)
         order = np.argsort(-self._logits, kind="stable")
         self._order, self._tail_order = order[live[order]], order[self._tail[order]]
 
@@ -62,7 +62,7 @@ def _swap(
         lost, other = 0.0, other_offsets[row]
         for position in range(offsets[row + 1] - 1, offsets[row] - 1, -1):
             if other < other_offsets[row + 1] and not tail[items[position]]:
-                lost += shares[items[position]] - _LASTING_SHARE * shares[others[other]]
+                lost += shares[items[position]] - shares[others[other]]
                 if lost > allowed[row]:
                     break
                 items[position], other = others[other], other + 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain, product
 
 import numpy as np
@@ -38,22 +39,21 @@ def reachable(bundle: Bundle, cases: Cases, exclude_seen: ExcludeSeen) -> Cases:
 def calibrate(usual: Predictions, cases: Cases, budgets: dict[Mode, Budget]) -> ModeXs:
     """Finds each mode's x for the model's defaults, which `usual` has, and for what else a request may ask."""
     mode_xs: ModeXs = {scoring: {exclude_seen: {} for exclude_seen in EXCLUDE_SEEN} for scoring in SCORINGS}
-    with ThreadPoolExecutor(cores()) as threads:
-        for widest, pools, xs in _all_predictions(usual, cases):
-            # A search gives the same lists whatever its pool, so one calibration serves every pool.
-            jobs = {
-                (scoring, pool): (scoring, widest.pool_size if widest.searches(scoring) else pool)
-                for scoring, pool in product(SCORINGS, pools)
-            }
-            chosen = {
-                (scoring, pool): threads.submit(_xs_by_count, widest.narrowed(pool), scoring, xs, budgets)
-                for scoring, pool in set(jobs.values())
-            }
-            for (scoring, pool), job in jobs.items():
-                for count, own in chosen[job].result().items():
-                    by_pool = mode_xs[scoring][widest.exclude_seen].setdefault(count, {}) if count < pool else {}
+
+    def fill(widest: Predictions, pools: list[int], xs: Array, scoring: Scoring) -> None:
+        by_count = mode_xs[scoring][widest.exclude_seen]
+        # A search gives the same lists whatever its pool, so one calibration serves every pool.
+        searched = _xs_by_count(widest, scoring, xs, budgets) if widest.searches(scoring) else None
+        for pool in pools:
+            for count, own in (searched or _xs_by_count(widest.narrowed(pool), scoring, xs, budgets)).items():
+                if count < pool:
                     # What the model's defaults gave comes first, and rests on more cases.
-                    by_pool.setdefault(pool, next(iter(by_pool.values()), own) if widest.searches(scoring) else own)
+                    by_pool = by_count.setdefault(count, {})
+                    by_pool.setdefault(pool, by_pool.get(usual.pool_size, own) if searched else own)
+
+    with ThreadPoolExecutor(cores()) as threads:
+        for predictions in _all_predictions(usual, cases):
+            list(threads.map(partial(fill, *predictions), SCORINGS))
     return mode_xs
 
 

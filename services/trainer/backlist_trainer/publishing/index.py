@@ -14,7 +14,8 @@ from backlist.bundle.parts import SearchIndex
 from backlist.core.arrays import Floats, Ints
 from backlist_ranker.candidates.index import Index
 from backlist_ranker.candidates.retrieval import tilted
-from backlist_ranker.pipeline import CHECKED_X, Ranker
+from backlist_ranker.candidates.steering import CHECKED_X
+from backlist_ranker.pipeline import Ranker
 from backlist_ranker.scoring.relevance import ScoredCandidates
 from backlist_trainer.batch.threads import EncodedSubjects
 
@@ -73,7 +74,7 @@ def build_index(
     pooled = np.searchsorted(exact.rows, np.concatenate([own.items.ravel() for own in wanted.values()]))
     random, size = np.random.default_rng(0), min(len(exact.rows), _SAMPLE // 2)
     sample = exact.vectors[np.append(random.choice(len(exact.rows), size, replace=False), random.choice(pooled, size))]
-    asked = tilted(subjects.vectors(), reference.tilt(CHECKED_X))
+    asked = tilted(subjects.vectors(), reference.steering.tilt(CHECKED_X))
     plans = sorted(_plans(*exact.shape, exact.oversample), key=lambda pair: (pair[1].factory != first, pair[0]))
     built: dict[str, tuple[SearchIndex, Index, Ranker]] = {}
     for _, plan in plans:
@@ -103,7 +104,7 @@ def _pools(ranker: Ranker, subjects: EncodedSubjects, x: float) -> ScoredCandida
 
 def by_dial(ranker: Ranker, pools: ScoredCandidates, x: float, size: int) -> ScoredCandidates:
     """Keeps the best of each pool at x under `LONG_TAIL`, with their scores at that x in place of their logits."""
-    bonuses = np.float32(ranker.tilt(x).novelty) * np.log(ranker.bundle.long_tail.novelty[pools.items])
+    bonuses = np.float32(ranker.steering.tilt(x).novelty) * np.log(ranker.bundle.long_tail.novelty[pools.items])
     return pools.reordered(pools.logits + bonuses, size)
 
 

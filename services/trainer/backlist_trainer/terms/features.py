@@ -11,7 +11,7 @@ from backlist.core.arrays import Array, Floats, Ints, Ragged, offsets_of
 from backlist.core.novelty import log_clicks
 from backlist.core.queries import Queries, Source
 from backlist_encoder.encoder import Encoder
-from backlist_ranker.candidates.retrieval import PLAIN
+from backlist_ranker.candidates.steering import PLAIN
 from backlist_ranker.pipeline import Ranker
 from backlist_ranker.scoring.terms import Content, Neighbours
 from backlist_trainer.batch.threads import in_passes

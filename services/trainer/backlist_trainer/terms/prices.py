@@ -49,7 +49,7 @@ def exposure_prices(ranker: Ranker, subjects: Subjects) -> Array:
     )
     prices = np.zeros(len(bundle.catalogue))
     for _ in range(_ROUNDS):
-        bonuses = np.float32(ranker.tilt(_X).novelty) * np.log(novelty(bundle.catalogue, prices))
+        bonuses = np.float32(ranker.steering.tilt(_X).novelty) * np.log(novelty(bundle.catalogue, prices))
         lists = pools.reordered(pools.logits + bonuses[pools.items], DEFAULT_COUNT).as_candidates()
         slots = np.bincount(lists.items.values, minlength=len(prices))
         base = _BASE_SHARE * slots.sum() / bundle.catalogue.live_count + _BASE_SLOTS
