@@ -26,7 +26,8 @@ from backlist.errors import BacklistError
 from backlist_ranker.pipeline import Ranker
 from backlist_trainer.batch.threads import EncodedSubjects
 from backlist_trainer.methods.registry import load_method
-from backlist_trainer.publishing.index import ExactIndex, build_index
+from backlist_trainer.publishing.exact import ExactIndex
+from backlist_trainer.publishing.index import build_index
 from backlist_trainer.terms.prices import novelty
 from backlist_trainer.training.compute import Compute
 from backlist_trainer.training.run import Run

@@ -21,7 +21,8 @@ from backlist_trainer.dataset.events import Dataset, EventLog
 from backlist_trainer.fitting.method import Method, ModelArtifacts
 from backlist_trainer.fitting.settings import Settings
 from backlist_trainer.publishing.catalogue import Contents, Unfitted, build_contents, live_items
-from backlist_trainer.publishing.index import ExactIndex, build_index
+from backlist_trainer.publishing.exact import ExactIndex
+from backlist_trainer.publishing.index import build_index
 from backlist_trainer.publishing.onnx import export_onnx
 from backlist_trainer.publishing.terms import copy_terms, price_exposure, weigh_terms
 from backlist_trainer.terms.prices import novelty

@@ -11,13 +11,14 @@ import torch
 from backlist.bundle import Bundle
 from backlist.bundle.manifest import IndexPlan
 from backlist.bundle.parts import SearchIndex
-from backlist.core.arrays import Floats, Ints
+from backlist.core.arrays import Floats
 from backlist_ranker.candidates.index import Index
 from backlist_ranker.candidates.retrieval import tilted
 from backlist_ranker.candidates.steering import CHECKED_X
 from backlist_ranker.pipeline import Ranker
 from backlist_ranker.scoring.relevance import ScoredCandidates
 from backlist_trainer.batch.threads import EncodedSubjects
+from backlist_trainer.publishing.exact import ExactIndex
 
 RECALL_DEPTH = 30
 
@@ -35,30 +36,6 @@ _PROBES = (16, 32, 64, 128, 256, 512)
 _CODE_COST, _NUMBER_COST, _TABLE_COST, _CANDIDATE_COST = 0.012, 0.2, 10_000, 150
 
 
-class ExactIndex(Index):
-    """Searches exactly by one matrix product, which for many queries is far faster than a scan for each."""
-
-    def __init__(self, vectors: Floats, offsets: Floats, rows: Ints) -> None:
-        self.rows, self._row_of_id, self.oversample = rows, np.append(rows, -1), 1.0
-        self.vectors = np.empty((len(rows), vectors.shape[1] + 2), np.float32)  # As any index of these rows has them.
-        for part in np.array_split(np.arange(len(rows)), 1 + len(rows) // _SAMPLE):
-            self.vectors[part, :-2] = vectors[rows[part]]
-        self.set_offsets(offsets)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The number of indexed vectors, and their length."""
-        return len(self.rows), self.vectors.shape[1]
-
-    def set_offsets(self, offsets: Floats) -> None:
-        """Replaces the items' offsets, [items, 2]."""
-        self.vectors[:, -2:] = offsets[self.rows]
-
-    def _search(self, vectors: Floats, count: int) -> Ints:
-        ids: Ints = faiss.knn(vectors, self.vectors, count, faiss.METRIC_INNER_PRODUCT)[1]
-        return ids
-
-
 def build_index(
     bundle: Bundle, exact: ExactIndex, subjects: EncodedSubjects, recall: float, first: str = ""
 ) -> tuple[SearchIndex, IndexPlan]:
@@ -71,15 +48,15 @@ def build_index(
         exact.oversample = max(1, _REFERENCE_CANDIDATES / reference.relevance.depth(RECALL_DEPTH))
     wanted = {x: _pools(reference, subjects, x) for x in (CHECKED_X, 1.0)}
     # Where lengths differ, the few long vectors fill most pools. Codes learned from a plain sample would clip them.
-    pooled = np.searchsorted(exact.rows, np.concatenate([own.items.ravel() for own in wanted.values()]))
+    pooled = np.concatenate([own.items.ravel() for own in wanted.values()])
     random, size = np.random.default_rng(0), min(len(exact.rows), _SAMPLE // 2)
-    sample = exact.vectors[np.append(random.choice(len(exact.rows), size, replace=False), random.choice(pooled, size))]
+    sample = exact.vectors(np.append(random.choice(exact.rows, size, replace=False), random.choice(pooled, size)))
     asked = tilted(subjects.vectors(), reference.steering.tilt(CHECKED_X))
     plans = sorted(_plans(*exact.shape, exact.oversample), key=lambda pair: (pair[1].factory != first, pair[0]))
     built: dict[str, tuple[SearchIndex, Index, Ranker]] = {}
     for _, plan in plans:
         if plan.factory not in built:
-            stored = SearchIndex(rows=exact.rows, serialized=_serialized(plan.factory, exact.vectors, sample, asked))
+            stored = SearchIndex(rows=exact.rows, serialized=_serialized(plan.factory, exact, sample, asked))
             built[plan.factory] = stored, (index := Index(stored, plan)), Ranker(bundle, index=index)
         stored, index, ranker = built[plan.factory]
         index.set_effort(plan)
@@ -142,10 +119,10 @@ def _plans(items: int, dimensions: int, widest: float) -> Iterator[tuple[float, 
             yield _TABLE_COST + probing_cost + oversample * pool_cost, plan
 
 
-def _serialized(factory: str, vectors: Floats, sample: Floats, queries: Floats) -> bytes:
+def _serialized(factory: str, exact: ExactIndex, sample: Floats, queries: Floats) -> bytes:
     # Learning codes is hundreds of tiny jobs, which threads only slow down.
     faiss.omp_set_num_threads(torch.get_num_threads() if "IVF" in factory else 1)
-    dimensions, rotated = vectors.shape[1], factory != "Flat"
+    dimensions, rotated = exact.shape[1], factory != "Flat"
     index = faiss.index_factory(dimensions, factory, faiss.METRIC_INNER_PRODUCT)
     if "IVF" in factory and faiss.get_num_gpus():
         # Finding the IVF centroids is most of the work. What is stored is still a form that a CPU loads.
@@ -153,8 +130,8 @@ def _serialized(factory: str, vectors: Floats, sample: Floats, queries: Floats) 
         faiss.extract_index_ivf(index).clustering_index = on_gpu
     scales = _balancing_scales(sample, queries) if rotated else np.ones(dimensions, np.float32)
     index.train(sample / scales)
-    for part in np.array_split(vectors, 1 + len(vectors) // _SAMPLE):
-        index.add(part / scales)
+    for part in np.array_split(exact.rows, 1 + len(exact.rows) // _SAMPLE):
+        index.add(exact.vectors(part) / scales)
     if rotated:
         # From here on the rotation sees only queries, and gives them the scales that the items lost.
         matrix = faiss.downcast_VectorTransform(index.chain.at(0)).A  # type: ignore[attr-defined]

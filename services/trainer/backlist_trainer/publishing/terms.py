@@ -7,7 +7,7 @@ from backlist.bundle.terms import NeighbourTerm
 from backlist.core.arrays import Ragged
 from backlist_ranker.pipeline import Ranker
 from backlist_trainer.dataset.cases import Cases
-from backlist_trainer.publishing.index import ExactIndex
+from backlist_trainer.publishing.exact import ExactIndex
 from backlist_trainer.terms.content import fit_content
 from backlist_trainer.terms.features import features
 from backlist_trainer.terms.prices import exposure_prices, novelty, typical_subjects
@@ -41,10 +41,10 @@ def copy_terms(bundle: Bundle, like: Bundle, neighbours: NeighbourTerm | None) -
 
 def price_exposure(bundle: Bundle, index: ExactIndex, histories: Ragged) -> None:
     """Puts exposure prices into the items' novelty, and that into the index."""
-    index.set_offsets(bundle.item_offsets())
+    index.offsets = bundle.item_offsets()
     subjects = typical_subjects(bundle, histories, _queries(bundle, _MOST_SUBJECTS))
     bundle.long_tail.novelty = novelty(bundle.catalogue, exposure_prices(Ranker(bundle, index=index), subjects))
-    index.set_offsets(bundle.item_offsets())
+    index.offsets = bundle.item_offsets()
 
 
 def _queries(bundle: Bundle, most: int) -> int:

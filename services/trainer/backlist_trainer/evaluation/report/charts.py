@@ -37,12 +37,14 @@ def frontier(sweep: Sweep, mode_xs: dict[Scoring, dict[str, float]], hit_rate_na
         for mode, marker in _MARKERS.items():
             point = next(point for point in points if point.x == mode_xs[scoring][mode])
             axes.plot(point.tail_share, point.hit_rate, marker, color=_COLOURS[scoring], markersize=7)
-            marked.append(point.hit_rate)
+            marked.append(point)
     for mode, marker in _MARKERS.items():
         axes.plot([], [], marker, color="#343a40", label=mode.upper())
     top = max(point.hit_rate for points in sweep.values() for point in points)
-    margin = max(top - min(marked), 0.02 * top, 1e-3)
+    margin = max(top - min(_of(marked, "hit_rate")), 0.02 * top, 1e-3)
     axes.set_ylim(max(top - 1.4 * margin, 0), top + 0.1 * margin)
+    left, right = min(points[0].tail_share for points in sweep.values()), max(_of(marked, "tail_share"))
+    axes.set_xlim(left - 0.01, right + 0.25 * (right - left) + 0.01)
     _label(axes, "Share of the lists from the long tail", hit_rate_name, percent="xy")
     axes.legend(frameon=False, ncols=2)
     return figure

@@ -75,7 +75,7 @@ def _verdict(best: ListFigures, mode: ListFigures) -> str:
     if mode.x == 1:
         return "gives those same lists: validation could not show that any change stays within its budget."
     lost = 1 - mode.hit_rate / best.hit_rate if best.hit_rate else 0.0
-    cost = f"gives up {lost:.1%} of those hits" if lost >= 0.0005 else "lost no hits on these events"
+    cost = f"gives up {lost:.1%} of those hits" if lost >= 0.0005 else "loses no hits on these events"
     return (
         f"{cost}. The tail gets {mode.tail_share:.0%} of the slots, and the lists find {mode.tail_hit_rate:.1%} of its "
         f"events, against {best.tail_hit_rate:.1%}. They show {mode.coverage:.0%} of the catalogue, "
