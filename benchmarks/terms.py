@@ -10,14 +10,19 @@ from backlist.bundle.metrics import RELEVANCE_ONLY
 from backlist.core.choices import Audience
 from backlist.core.queries import Subjects
 from backlist.store import Store
+from backlist_cli.processes import running
 from backlist_ranker.selection.options import resolve_options
 from backlist_trainer.evaluation.holdout import Protocol, cases_for, evaluate
 from backlist_trainer.evaluation.statistics import Z_95, standard_error
 from backlist_trainer.methods.registry import all_methods, load_method
 from backlist_trainer.methods.suitability import objection
 from backlist_trainer.readers.dataset import read_dataset
+from backlist_trainer.readers.options import ReadOptions
+from backlist_trainer.terms.weights import Weights
 from backlist_trainer.training.comparison import make_splits
-from common import backlist, parser, show
+from calls import CONCURRENCY, ONE_CORE, RECOMMEND, checked_load, empty_server, session_requests
+from calls import load as load_server
+from common import backlist, one_core, parser, show
 from datasets import FILES, events_file, load, show_pool_recalls, whole
 
 SESSION_LOGS = (
@@ -67,6 +72,23 @@ def beauty() -> None:
             gain = 100 * (after / before - 1)
             show(f"Beauty {title}: {name} from {before:.2%} to {after:.2%}, % up", gain, at_least=target)
         show_pool_recalls(f"Beauty {title}", bundle, cases.sample(1000).subjects)
+    store = Store(options.store, create=True)
+    store.promote("beauty", store.save("beauty", bundle))
+
+
+def calls() -> None:
+    """Unary calls to the model that `beauty` leaves, which has every term. The server has one core."""
+    assert all(Weights.of(Store(options.store).load("beauty"))[:3])
+    log = read_dataset(events_file(options.data, "beauty"), options=ReadOptions(columns="session=user"))[0].log
+    bodies = [request.SerializeToString() for request in session_requests(log, "beauty")]
+    with one_core():
+        with empty_server() as address:
+            ceiling = checked_load(address, RECOMMEND, bodies, concurrency=CONCURRENCY).rate
+        with running("serve", "--store", options.store, "--models", "beauty", prefix=ONE_CORE) as server:
+            rate = load_server(server.address, bodies, concurrency=CONCURRENCY).rate
+    show(
+        f"Every term on: {rate:,.0f} calls a second, over the empty call's {ceiling:,.0f}", rate / ceiling, at_least=0.5
+    )
 
 
 def against_baselines(most_events: int | None) -> None:
@@ -103,7 +125,7 @@ def large() -> None:
     against_baselines(None)
 
 
-parts = {part.__name__: part for part in (gowalla, beauty, small, large)}
+parts = {part.__name__: part for part in (gowalla, beauty, calls, small, large)}
 arguments = parser(__doc__)
 arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
 arguments.add_argument("--logs", nargs="+", choices=FILES, default=list(FILES), help="for `small` and `large`")

@@ -2,6 +2,8 @@ import os
 
 # Before anything loads. S3 clients would otherwise ask the cloud's metadata address for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Ray forks to start its processes. Where earlier tests left channels open, gRPC's fork handler aborts a few children.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 for name in [name for name in os.environ if name.startswith(("BACKLIST_", "RAY_ADDRESS", "RAY_API_"))]:
     if name != "BACKLIST_TESTS_NEED_PROGRAMS":
         del os.environ[name]

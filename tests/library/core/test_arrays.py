@@ -57,11 +57,8 @@ def test_packed_graphs_equal_a_slow_reference(lists, max_clicks):
 
 def test_equal_popularity_gives_finite_novelty():
     clicks = np.full(5, 7)
-    assert (
-        novelty.min_max_novelty(clicks).tolist()
-        == novelty.long_tail_novelty(clicks, novelty.tail_mask(clicks)).tolist()
-        == [1] * 5
-    )
+    assert novelty.min_max_novelty(clicks).tolist() == [1] * 5
+    assert novelty.log_clicks(clicks) == pytest.approx(0)
     assert novelty.rarity_scale(novelty.rarity(clicks, 10), 2).tolist() == [1] * 5
 
 

@@ -38,8 +38,8 @@ def index_of(store):
 
 def as_queries(embeddings):
     count, embeddings.sources[:] = len(embeddings.vectors), Source.MODEL
-    nothing = Ragged.empty(count)
-    return Queries(embeddings, nothing, np.full(count, -1), nothing, np.ones((count, 2), np.float32), nothing)
+    nothing, seen = Ragged.empty(count), Ragged.of([[0]] * count)
+    return Queries(embeddings, seen, np.full(count, -1), nothing, np.ones((count, 2), np.float32), nothing)
 
 
 def stored_form(index):
@@ -68,7 +68,7 @@ def test_the_index_reaches_its_recall_on_new_queries(index_of, monkeypatch, ivf_
     retriever, new = Pools(index, vectors), vectors[-500:]
     for x in (1, 0.5, 0):
         keys = new @ vectors.T / 0.05 + (1 - x) / (1 + x) * np.log(ranker.bundle.long_tail.novelty)
-        pools, exact = ranker.pool(as_queries(queries_for(new)), 30, "all", x=x), np.argsort(-keys)[:, :30]
+        pools, exact = ranker.pool(as_queries(queries_for(new)), 30, "none", x=x), np.argsort(-keys)[:, :30]
         assert np.mean([np.isin(row, found).mean() for row, found in zip(exact, pools.items, strict=True)]) >= 0.99
     # With 1% allowed, or with every near item ruled out, the pool is still the exact one.
     for eligible in (np.arange(10_000) % 100 == 0, vectors @ new[0] < 0):

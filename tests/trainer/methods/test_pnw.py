@@ -36,7 +36,9 @@ def test_by_default_no_pair_goes_unlearned(dataset):
 
 
 def test_novelty_weights_move_the_lists_into_the_tail(dataset):
-    plain, weighted = (trained(dataset, "pnw", weighting=kind).bundle.manifest.metrics for kind in ("none", "gamma"))
+    plain, weighted = (
+        trained(dataset, "pnw", weighting=kind, terms=False).bundle.manifest.metrics for kind in ("none", "gamma")
+    )
     assert weighted.results["x=1"].tail_share > plain.results["x=1"].tail_share + 0.01
     assert plain.notes["least_weight_share"] == 0
 

@@ -54,10 +54,11 @@ def test_tfpgm_weighs_the_graph_filter_by_the_chance_of_a_good_rating(local):
     model = local.models.resolve("tfpgm")[0]
     queries, bundle = model.encoder.encode_messages([Subject(user_id="U1")])[0], model.ranker.bundle
     pool, random = model.ranker.pool(queries, 5, "all"), np.random.default_rng(0)
+    logits = model.ranker.relevance.method_logits(queries.embeddings, pool.as_candidates())
     items, (user, user_variances) = pool.items[0], np.split(queries.embeddings.state[0], 2)
     vectors, variances = bundle.ratings.vectors[items], bundle.ratings.variances[items]
     users = random.normal(user, np.sqrt(user_variances), (20_000, 1, len(user)))
     ratings = np.vecdot(users, random.normal(vectors, np.sqrt(variances), (20_000, *vectors.shape)))
     liked = random.normal(ratings, np.sqrt(bundle.ratings.noise)) > bundle.rescorer.liked_from
     filter_scores = bundle.items.vectors[items] @ queries.embeddings.vectors[0]
-    np.testing.assert_allclose(pool.logits[0] / filter_scores, liked.mean(0), atol=0.02)
+    np.testing.assert_allclose(logits / filter_scores, liked.mean(0), atol=0.02)

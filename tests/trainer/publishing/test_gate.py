@@ -144,7 +144,7 @@ def test_a_model_that_is_worse_on_the_latest_events_is_refused(events, items, li
     lead = {"lead_over_popularity": Estimate(mean=0, error=0.01)}
     stable.amend(metrics=stable.manifest.measured.model_copy(update=lead))
     live.promote("pnw", live.save("pnw", stable))
-    release = train(events, live.location, items=items, settings={"dimensions": 3, "catch_up": True})
+    release = train(events, live.location, items=items, settings={"dimensions": 3, "terms": False, "catch_up": True})
     assert "events that came after the stable version" in "; ".join(release.objections)
 
 
@@ -152,6 +152,7 @@ def test_the_refitted_model_is_judged_too(events, items, live, monkeypatch):
     def fit_that_ends_badly(*arguments, fit=training.fit):
         fitted = fit(*arguments)
         fitted.final.parts.items.vectors = fitted.final.parts.items.vectors[::-1]
+        fitted.final.neighbours.items.values = fitted.final.neighbours.items.values[::-1]
         return fitted
 
     monkeypatch.setattr(training, "fit", fit_that_ends_badly)

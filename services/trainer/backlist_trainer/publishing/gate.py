@@ -47,7 +47,7 @@ def objections(new: Bundle, validated: Bundle, stable: Bundle | None, replay: Re
 
 def _against_bestsellers(new: Bundle, stable: Bundle | None) -> Iterator[str]:
     lead = new.manifest.measured.lead_over_popularity
-    if lead.mean + Z_95 * lead.error < 0 or (stable is None and lead.mean <= 0):
+    if lead.mean + Z_95 * lead.error < 0 or (stable is None and lead.mean <= Z_95 * lead.error):
         yield f"it is no better than showing the bestsellers: {100 * lead.mean:+.1f} points of hit rate"
     # The score of a version that trained on repeated events is no standard.
     if stable is not None and _repetition(stable) < _REPETITION * _repetition(new):
