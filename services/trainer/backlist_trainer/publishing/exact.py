@@ -1,6 +1,8 @@
 """Exact search, which stands in for the index while the trainer has not built that yet, and then judges it."""
 
+import faiss
 import numpy as np
+import torch
 
 from backlist.core.arrays import Floats, Ints, kernel
 from backlist.core.topk import push, sort_heap
@@ -29,9 +31,12 @@ class ExactIndex(Index):
         return np.hstack([self._vectors[rows], self.offsets[rows]])
 
     def _search(self, vectors: Floats, count: int) -> Ints:
+        # Callers search on all cores at once. Unlike NumPy's, torch's products obey this thread's OpenMP limit.
+        faiss.omp_set_num_threads(1)
         ids, scores = np.full((len(vectors), count), -1), np.empty((len(vectors), count), np.float32)
         for start in range(0, len(self.rows), _ITEMS_PER_PRODUCT):
-            products = vectors @ self.vectors(self.rows[start : start + _ITEMS_PER_PRODUCT]).T
+            items = self.vectors(self.rows[start : start + _ITEMS_PER_PRODUCT])
+            products = (torch.from_numpy(vectors) @ torch.from_numpy(items).T).numpy()
             _offer(ids, scores, products, start, is_last=start + _ITEMS_PER_PRODUCT >= len(self.rows))
         return ids
 
