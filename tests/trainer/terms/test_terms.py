@@ -52,6 +52,7 @@ def test_a_pool_holds_the_best_sums_of_the_terms(store, method, x):
 
     seen = catalogue.rows_of(SESSION)
     sums = np.array([0.81, 0.9, 1]) @ dense(neighbours.items, neighbours.strengths**1.4, count)[seen]
+    sums *= catalogue.clicks**-0.25
     sums[seen] = 0
     vectors = dense(content.tokens, content.values, content.vocabulary_size)
     profile, logs = np.array([0.49, 0.7, 1]) @ vectors[seen], np.log(catalogue.clicks)

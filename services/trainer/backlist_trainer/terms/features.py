@@ -20,6 +20,9 @@ from backlist_trainer.dataset.cases import Cases
 # A case's candidates: this many by inner product, this many from each term, and this many bestsellers.
 _BY_PRODUCT, _BY_TERM, _BESTSELLERS = 120, 80, 20
 _DECAYS, _POWERS = (1.0, 0.9, 0.7), (1.0, 1.4)
+# Popular items are everyone's neighbours. Without this power of their clicks, the popularity term would have to
+# push them down even where no neighbour has lifted them.
+_POPULAR_DISCOUNT = -0.25
 
 
 class Variant(NamedTuple):
@@ -41,15 +44,16 @@ class Features:
     groups: Ints  # [found targets], their sessions or users.
 
 
-def sharpened(neighbours: NeighbourTerm, power: float) -> NeighbourTerm:
-    """Raises freshly fitted neighbours' strengths to a power."""
-    return replace(neighbours, power=power, strengths=neighbours.strengths ** np.float32(power))
+def sharpened(neighbours: NeighbourTerm, power: float, clicks: Ints) -> NeighbourTerm:
+    """Raises freshly fitted neighbours' strengths to a power, and discounts those that point to popular items."""
+    discounts = np.exp(_POPULAR_DISCOUNT * log_clicks(clicks))[neighbours.items.values]
+    return replace(neighbours, power=power, strengths=discounts * neighbours.strengths ** np.float32(power))
 
 
 def features(ranker: Ranker, cases: Cases, neighbours: NeighbourTerm | None, content: ContentTerm | None) -> Features:
     """Scores the cases' candidates. Without neighbours there are no terms at all, only the method's logits."""
     bundle, exclude_seen = ranker.bundle, ranker.bundle.manifest.ranking.exclude_seen
-    tables = [sharpened(neighbours, power) for power in _POWERS] if neighbours else []
+    tables = [sharpened(neighbours, power, bundle.catalogue.clicks) for power in _POWERS] if neighbours else []
     by_neighbours = [Neighbours(replace(table, weight=1, decay=decay)) for table, decay in product(tables, _DECAYS)]
     by_content = [Content(replace(content, weight=1, decay=decay)) for decay in _DECAYS] if content else []
 

@@ -19,7 +19,7 @@ from backlist_trainer.terms.softmax import Regression, regress
 # A term must raise the log likelihood by this many standard errors, which puts its weight about twice as many from 0.
 _ERRORS = 1.25
 # It is dropped all the same if it clearly adds less than this share to the hits, since it would slow every call.
-_LEAST_GAIN = 0.005
+_LEAST_GAIN = 0.0075
 # Over a list, the method's own logit spans at least this much. It carries what validation cannot see, such as the
 # taste of a subject whose items have no neighbours.
 _LEAST_SPAN = 0.2
@@ -50,7 +50,7 @@ class Weights(NamedTuple):
     def apply(self, bundle: Bundle, neighbours: NeighbourTerm | None, content: ContentTerm | None) -> None:
         """Gives a bundle the terms that have a weight."""
         if neighbours and self.neighbours:
-            neighbours = sharpened(neighbours, self.neighbour_power)
+            neighbours = sharpened(neighbours, self.neighbour_power, bundle.catalogue.clicks)
             bundle.neighbour_term = replace(neighbours, weight=self.neighbours, decay=self.neighbour_decay)
         if content and self.content:
             bundle.content_term = replace(content, weight=self.content, decay=self.content_decay)
