@@ -18,6 +18,7 @@ class NeighbourTerm(Part):
     weight: float
     decay: float  # Each item of a history counts this much of the next.
     power: float  # The strengths are the regression's weights to this power. Above 1, strong links count for more.
+    discount: float  # They are also divided by this power of the clicks of the item that they point to.
     items: Ragged = ragged(np.int32, "items", rows_of="items")  # The items that each item points to.
     strengths: Floats = array(np.float32, "neighbour entries")  # Beside `items.values`.
 

@@ -46,9 +46,15 @@ def test_a_pool_holds_the_best_sums_of_the_terms(store, method, x):
     expected = np.full(count, -np.inf)
     expected[plain.items[0, : plain.sizes[0]]] = plain.logits[0, : plain.sizes[0]]
     neighbours, content = fit_neighbours(histories, count, Worker()), fit_content(catalogue)
-    Weights(2 * unit, 0.5 * unit, 3 * unit, neighbour_decay=0.9, neighbour_power=1.4, content_decay=0.7).apply(
-        bundle, neighbours, content
-    )
+    Weights(
+        2 * unit,
+        0.5 * unit,
+        3 * unit,
+        neighbour_decay=0.9,
+        neighbour_power=1.4,
+        neighbour_discount=0.25,
+        content_decay=0.7,
+    ).apply(bundle, neighbours, content)
 
     seen = catalogue.rows_of(SESSION)
     sums = np.array([0.81, 0.9, 1]) @ dense(neighbours.items, neighbours.strengths**1.4, count)[seen]

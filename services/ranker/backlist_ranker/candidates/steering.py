@@ -5,8 +5,8 @@ from typing import NamedTuple
 from backlist.bundle import Bundle
 from backlist_ranker.candidates.index import Index
 
-# Training checks the pools' recall down to this x. The index's codes blur items more below it, so searches go deeper.
-CHECKED_X, _MOST_DEEPENING = 0.25, 4
+# The index's codes blur items more as the tilt grows, so below this x a search goes deeper.
+DEEPER_BELOW_X, _MOST_DEEPENING = 0.25, 4
 # Going deeper stops at this many candidates, so that a large pool costs about what admission expects of it.
 _DEEPEST = 900
 # The index and the terms each propose by a part of the relevance, so each takes only a part of the tilt.
@@ -46,7 +46,7 @@ class Steering:
 
     def depth(self, wanted: int, x: float) -> int:
         """Returns how many candidates to ask the index for, to have the best `wanted` at x."""
-        return _deepened(wanted, min(self._weight(x) / _novelty_weight(CHECKED_X), _MOST_DEEPENING))
+        return _deepened(wanted, min(self._weight(x) / _novelty_weight(DEEPER_BELOW_X), _MOST_DEEPENING))
 
     def proposals(self, pool: int, x: float) -> int:
         """Returns how many candidates each term adds. Training sets that along with the index's effort."""

@@ -68,7 +68,7 @@ def fit_neighbours(histories: Ragged, items: int, worker: Worker) -> NeighbourTe
     order = group_order(sources, items)
     predicted = np.repeat(np.arange(items, dtype=np.int32), lengths)[order]
     table = Ragged(predicted, offsets_of(np.bincount(sources, minlength=items)))
-    return NeighbourTerm(weight=0, decay=1, power=1, items=table, strengths=strengths[order])
+    return NeighbourTerm(weight=0, decay=1, power=1, discount=0, items=table, strengths=strengths[order])
 
 
 def _of_all_workers(array: Array, worker: Worker) -> Array:

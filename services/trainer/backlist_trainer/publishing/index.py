@@ -14,13 +14,15 @@ from backlist.bundle.parts import SearchIndex
 from backlist.core.arrays import Floats
 from backlist_ranker.candidates.index import Index
 from backlist_ranker.candidates.retrieval import tilted
-from backlist_ranker.candidates.steering import CHECKED_X
+from backlist_ranker.candidates.steering import DEEPER_BELOW_X
 from backlist_ranker.pipeline import Ranker
 from backlist_ranker.scoring.relevance import ScoredCandidates
 from backlist_trainer.batch.threads import EncodedSubjects
 from backlist_trainer.publishing.exact import ExactIndex
 
 RECALL_DEPTH = 30
+# The modes lie about between the ends of these. The middle one is the lowest that gets the plain effort.
+_RECALL_XS = (0.0, DEEPER_BELOW_X, 1.0)
 
 # Fewer vectors than this are too few to learn codes from.
 _CODED_ITEMS = 1000
@@ -39,19 +41,19 @@ _CODE_COST, _NUMBER_COST, _TABLE_COST, _CANDIDATE_COST = 0.012, 0.2, 10_000, 150
 def build_index(
     bundle: Bundle, exact: ExactIndex, subjects: EncodedSubjects, recall: float, first: str = ""
 ) -> tuple[SearchIndex, IndexPlan]:
-    """Indexes what `exact` holds. The recall is that of the ranker's own pools for these subjects, at the worse x.
+    """Indexes what `exact` holds. The recall is that of the ranker's own pools for these subjects, at the worst x.
 
     The factory `first` is tried before any cheaper one, which saves building those again for a similar model.
     """
     reference = Ranker(bundle, index=exact)
     if bundle.has_proposing_terms:
         exact.oversample = max(1, _REFERENCE_CANDIDATES / reference.relevance.depth(RECALL_DEPTH))
-    wanted = {x: _pools(reference, subjects, x) for x in (CHECKED_X, 1.0)}
+    wanted = {x: _pools(reference, subjects, x) for x in _RECALL_XS}
     # Where lengths differ, the few long vectors fill most pools. Codes learned from a plain sample would clip them.
     pooled = np.concatenate([own.items.ravel() for own in wanted.values()])
     random, size = np.random.default_rng(0), min(len(exact.rows), _SAMPLE // 2)
     sample = exact.vectors(np.append(random.choice(exact.rows, size, replace=False), random.choice(pooled, size)))
-    asked = tilted(subjects.vectors(), reference.steering.tilt(CHECKED_X))
+    asked = tilted(subjects.vectors(), reference.steering.tilt(DEEPER_BELOW_X))
     plans = sorted(_plans(*exact.shape, exact.oversample), key=lambda pair: (pair[1].factory != first, pair[0]))
     built: dict[str, tuple[SearchIndex, Index, Ranker]] = {}
     for _, plan in plans:

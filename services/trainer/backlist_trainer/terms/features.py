@@ -20,9 +20,9 @@ from backlist_trainer.dataset.cases import Cases
 # A case's candidates: this many by inner product, this many from each term, and this many bestsellers.
 _BY_PRODUCT, _BY_TERM, _BESTSELLERS = 120, 80, 20
 _DECAYS, _POWERS = (1.0, 0.9, 0.7), (1.0, 1.4)
-# Popular items are everyone's neighbours. Without this power of their clicks, the popularity term would have to
-# push them down even where no neighbour has lifted them.
-_POPULAR_DISCOUNT = -0.25
+# Popular items are everyone's neighbours. Without a discount, the popularity term may have to push them down even
+# where no neighbour has lifted them.
+_DISCOUNTS = (0.0, 0.25)
 
 
 class Variant(NamedTuple):
@@ -31,6 +31,7 @@ class Variant(NamedTuple):
     term: str
     decay: float = 1.0
     power: float = 1.0
+    discount: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,18 @@ class Features:
     groups: Ints  # [found targets], their sessions or users.
 
 
-def sharpened(neighbours: NeighbourTerm, power: float, clicks: Ints) -> NeighbourTerm:
-    """Raises freshly fitted neighbours' strengths to a power, and discounts those that point to popular items."""
-    discounts = np.exp(_POPULAR_DISCOUNT * log_clicks(clicks))[neighbours.items.values]
-    return replace(neighbours, power=power, strengths=discounts * neighbours.strengths ** np.float32(power))
+def shaped(neighbours: NeighbourTerm, power: float, discount: float, clicks: Ints) -> NeighbourTerm:
+    """Gives freshly fitted neighbours their power and their discount."""
+    strengths = neighbours.strengths ** np.float32(power)
+    strengths *= np.exp(-discount * log_clicks(clicks))[neighbours.items.values]
+    return replace(neighbours, power=power, discount=discount, strengths=strengths)
 
 
 def features(ranker: Ranker, cases: Cases, neighbours: NeighbourTerm | None, content: ContentTerm | None) -> Features:
     """Scores the cases' candidates. Without neighbours there are no terms at all, only the method's logits."""
     bundle, exclude_seen = ranker.bundle, ranker.bundle.manifest.ranking.exclude_seen
-    tables = [sharpened(neighbours, power, bundle.catalogue.clicks) for power in _POWERS] if neighbours else []
+    shapes = product(_DISCOUNTS, _POWERS)
+    tables = [shaped(neighbours, power, own, bundle.catalogue.clicks) for own, power in shapes] if neighbours else []
     by_neighbours = [Neighbours(replace(table, weight=1, decay=decay)) for table, decay in product(tables, _DECAYS)]
     by_content = [Content(replace(content, weight=1, decay=decay)) for decay in _DECAYS] if content else []
 
@@ -61,7 +64,7 @@ def features(ranker: Ranker, cases: Cases, neighbours: NeighbourTerm | None, con
         evidence = ranker.evidence(queries, queries.hidden(exclude_seen), None, PLAIN)
         candidates = ranker.retriever.nearest(queries.embeddings, evidence.hidden, None, _BY_PRODUCT, PLAIN)
         profiles = [(own, own.profiles(evidence.interests)) for own in by_content]
-        # The slowest and the fastest decay propose for all of their term's variants.
+        # A term's first and last variants differ most, and propose for all of them.
         for own, profile in profiles[:: len(_DECAYS) - 1]:
             candidates = own.propose(profile, evidence, candidates, _BY_TERM)
         for table in by_neighbours[:: max(len(by_neighbours) - 1, 1)]:
@@ -85,7 +88,7 @@ def features(ranker: Ranker, cases: Cases, neighbours: NeighbourTerm | None, con
     items, is_target, lengths, columns, rows = (np.concatenate(own, axis=-1) for own in zip(*passes, strict=True))
     names = [
         Variant("method"),
-        *(Variant("neighbours", table.part.decay, table.part.power) for table in by_neighbours),
+        *(Variant("neighbours", table.part.decay, table.part.power, table.part.discount) for table in by_neighbours),
         *(Variant("content", own.part.decay) for own in by_content),
     ]
     named = dict(zip(names, columns, strict=True))

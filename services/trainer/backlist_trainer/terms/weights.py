@@ -13,7 +13,7 @@ from backlist.bundle.terms import ContentTerm, NeighbourTerm, PopularityTerm
 from backlist.core.novelty import log_clicks
 from backlist.limits import DEFAULT_COUNT
 from backlist_trainer.evaluation.statistics import standard_error
-from backlist_trainer.terms.features import Features, Variant, sharpened
+from backlist_trainer.terms.features import Features, Variant, shaped
 from backlist_trainer.terms.softmax import Regression, regress
 
 # A term must raise the log likelihood by this many standard errors, which puts its weight about twice as many from 0.
@@ -35,6 +35,7 @@ class Weights(NamedTuple):
     content: float = 0.0
     neighbour_decay: float = 1.0
     neighbour_power: float = 1.0
+    neighbour_discount: float = 0.0
     content_decay: float = 1.0
 
     @classmethod
@@ -42,7 +43,12 @@ class Weights(NamedTuple):
         """Reads the weights that a bundle was given."""
         weights = cls(popularity=bundle.popularity_term.weight if bundle.popularity_term else 0.0)
         if term := bundle.neighbour_term:
-            weights = weights._replace(neighbours=term.weight, neighbour_decay=term.decay, neighbour_power=term.power)
+            weights = weights._replace(
+                neighbours=term.weight,
+                neighbour_decay=term.decay,
+                neighbour_power=term.power,
+                neighbour_discount=term.discount,
+            )
         if content := bundle.content_term:
             weights = weights._replace(content=content.weight, content_decay=content.decay)
         return weights
@@ -50,7 +56,7 @@ class Weights(NamedTuple):
     def apply(self, bundle: Bundle, neighbours: NeighbourTerm | None, content: ContentTerm | None) -> None:
         """Gives a bundle the terms that have a weight."""
         if neighbours and self.neighbours:
-            neighbours = sharpened(neighbours, self.neighbour_power, bundle.catalogue.clicks)
+            neighbours = shaped(neighbours, self.neighbour_power, self.neighbour_discount, bundle.catalogue.clicks)
             bundle.neighbour_term = replace(neighbours, weight=self.neighbours, decay=self.neighbour_decay)
         if content and self.content:
             bundle.content_term = replace(content, weight=self.content, decay=self.content_decay)
@@ -77,7 +83,7 @@ def choose_weights(features: Features) -> tuple[Weights, float]:
     chosen = {variant.term: variant for variant in reversed(columns)}
     best = fit(chosen)
     for variant in [variant for variant in columns if variant not in chosen.values()]:
-        if (other := fit(chosen | {variant.term: variant})).likelihoods.sum() > best.likelihoods.sum():
+        if _is_better(features, other := fit(chosen | {variant.term: variant}), best):
             best, chosen[variant.term] = other, variant
     for term in [term for term in ("content", "popularity", "neighbours") if term in chosen]:
         others = {name: variant for name, variant in chosen.items() if name != term}
@@ -86,8 +92,21 @@ def choose_weights(features: Features) -> tuple[Weights, float]:
     fitted = dict(zip(chosen, best.weights.tolist(), strict=True))
     temperature = unit / fitted.pop("method")
     neighbours, content = (chosen.get(term, Variant(term)) for term in ("neighbours", "content"))
-    weights = Weights(neighbour_decay=neighbours.decay, neighbour_power=neighbours.power, content_decay=content.decay)
+    weights = Weights(
+        neighbour_decay=neighbours.decay,
+        neighbour_power=neighbours.power,
+        neighbour_discount=neighbours.discount,
+        content_decay=content.decay,
+    )
     return weights._replace(**{term: weight * temperature for term, weight in fitted.items()}), temperature
+
+
+def _is_better(features: Features, one: Regression, other: Regression) -> bool:
+    """The likelihood also rewards order far below a list's end, so a likelier variant must not cost hits."""
+    gained = one.gains - other.gains
+    return bool(
+        one.likelihoods.sum() > other.likelihoods.sum() and gained.mean() >= -standard_error(gained, features.groups)
+    )
 
 
 def _helps(features: Features, best: Regression, without: Regression) -> bool:
