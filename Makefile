@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
+PEERS_PYTHON ?= python3.12
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 PROTOS := $(wildcard protos/backlist/v1/*.proto)
@@ -39,11 +40,11 @@ $(BIN)/pip:
 	$(INSTALL) --editable ".[cpu,dev]"
 	touch $@
 
-# The benchmarks' peers get an environment of their own: RecBole needs numpy below 2.
+# The benchmarks' peers get an environment of their own: RecBole needs NumPy 1, and so Python 3.12.
 peers: .peers/installed
 
 .peers/installed: benchmarks/peers/requirements.txt
-	$(PYTHON) -m venv .peers
+	$(PEERS_PYTHON) -m venv .peers
 	.peers/bin/pip install --quiet --requirement $<
 	.peers/bin/pip install --quiet --no-deps recbole==1.2.1 rectools
 	touch $@

@@ -14,6 +14,7 @@ WITH_DATA = (
     "dial",
     "users",
     "terms",
+    "pasts",
     "nights",
     "workers",
     "interfaces",

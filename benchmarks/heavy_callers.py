@@ -98,7 +98,7 @@ def send(address: str, caller: HeavyCaller, meanwhile: Callable[[], object] = la
     return statuses
 
 
-def status_of(call: "grpc.Future[bytes]", caller: HeavyCaller) -> str:
+def status_of(call: grpc.Future[bytes], caller: HeavyCaller) -> str:
     if isinstance(error := call.exception(), grpc.RpcError):
         return str(error.code().name)
     lists = BatchRecommendResponse.FromString(call.result()).responses if caller.method == BATCH else []

@@ -44,7 +44,7 @@ from calls import (
 )
 from common import Finished, backlist, measured, one_core, parser, show
 from datasets import write_log
-from peers.timing import Argument, rate_of
+from peers.timing import rate_of
 from simulated import simulated_log
 
 SMALL_RATINGS = ("filmtrust/ratings.txt", "user,item,rating")
@@ -152,7 +152,7 @@ def in_process(case: Case, bundle: Bundle, requests: list[RecommendRequest]) -> 
     ids = [[bundle.catalogue.ids[item] for item in row] for row in random.choice(live, size=(200, 200))]
     histories = [[{"item_id": item_id, "rating": 4} for item_id in row[:20]] for row in ids]
 
-    def compare(feature: str, call: Callable[[Argument], object], arguments: Sequence[Argument]) -> None:
+    def compare[Argument](feature: str, call: Callable[[Argument], object], arguments: Sequence[Argument]) -> None:
         case.compare(f"Python, {feature}", rate_of(call, arguments, SECONDS / 2), "NumPy", plain)
 
     compare("recommend", lambda subject: client.recommend(model, **subject), subjects)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def local_rates(
-    store: str, model: str, subjects: "list[SubjectFields]", sizes: Sequence[int], seconds: float
+    store: str, model: str, subjects: list[SubjectFields], sizes: Sequence[int], seconds: float
 ) -> dict[int, float]:
     """Returns the lists a second for each batch size, from ids to ids, in the default mode."""
     client, requests = LocalClient(store), [recommend_request(model, **subject) for subject in subjects]

@@ -2,12 +2,12 @@
 #   docker build -f deploy/Dockerfile --target serving -t backlist-serving .
 # The other targets are serving-gpu, trainer and trainer-gpu.
 
-FROM python:3.11-slim AS wheel
+FROM python:3.14-slim AS wheel
 WORKDIR /source
 COPY . .
 RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel . && cp constraints.txt /wheel
 
-FROM python:3.11-slim AS base
+FROM python:3.14-slim AS base
 RUN useradd --uid 10001 --create-home backlist && install -d -o backlist /store
 # The root file system may be read-only, so compiled loops are kept in /tmp.
 ENV NUMBA_CACHE_DIR=/tmp/numba MPLCONFIGDIR=/tmp/matplotlib PYTHONUNBUFFERED=1 PIP_CONSTRAINT=/wheel/constraints.txt

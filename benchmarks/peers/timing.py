@@ -2,12 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
-
-Argument = TypeVar("Argument")
 
 
-def rate_of(call: Callable[[Argument], object], arguments: Sequence[Argument], seconds: float = 0.5) -> float:
+def rate_of[Argument](call: Callable[[Argument], object], arguments: Sequence[Argument], seconds: float = 0.5) -> float:
     """Calls a second, going round the arguments, after one call that is not timed."""
     call(arguments[0])
     start, calls = time.perf_counter(), 0
@@ -17,7 +14,7 @@ def rate_of(call: Callable[[Argument], object], arguments: Sequence[Argument], s
     return calls / elapsed
 
 
-def rate_in_batches(
+def rate_in_batches[Argument](
     call: Callable[[Sequence[Argument]], object], arguments: Sequence[Argument], size: int, seconds: float
 ) -> float:
     """Arguments a second, given `size` of them to a call."""

@@ -64,7 +64,8 @@ def _lists(client: Client, session: list[str]) -> list[list[str]]:
 
 
 def _show(bundle: Bundle, visit: tuple[str, ...], lists: list[list[str]]) -> None:
-    results = bundle.manifest.measured.results
+    measured = bundle.manifest.measured
+    results = measured.kinds["session"].results  # The visitor has not signed in.
     best = results["x=1"]
     columns = [
         [
@@ -84,5 +85,5 @@ def _show(bundle: Bundle, visit: tuple[str, ...], lists: list[list[str]]) -> Non
     display.say(
         f"\n* is from the long tail: the least popular 80% of {bundle.catalogue.live_count:,} books.\n"
         f"The figures are from held-out visits, where relevance alone has a hit rate of {best.hit_rate:.1%} "
-        f"with {best.tail_share:.0%} long tail,\nand the bestseller list {results['popularity'].hit_rate:.1%}."
+        f"with {best.tail_share:.0%} long tail,\nand the bestseller list {measured.results['popularity'].hit_rate:.1%}."
     )

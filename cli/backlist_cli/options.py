@@ -23,12 +23,12 @@ JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 EventsArgument = Annotated[list[str], Argument(help="CSV, TSV, Parquet or JSON Lines: files, folders or s3:// URLs.")]
 MethodOption = Annotated[
     str | None,
-    Option(help="`backlist inspect` lists them. By default one for sessions if the log names them, else for users."),
+    Option(help="`backlist inspect` lists them. By default the stable version's, or else what suits the log."),
 ]
 ReportOption = Annotated[Path | None, Option(help="Write a self-contained HTML report here.")]
 
 
-def open_store(location: str) -> "Store":
+def open_store(location: str) -> Store:
     """Opens the store in a folder or at an s3:// URL."""
     from backlist.store import Store  # Only now, so that `--help` stays quick.
 

@@ -15,7 +15,7 @@ from backlist.errors import UnavailableError
 class RunningService:
     """Holds a child server's process, its address and the lines that it has logged."""
 
-    process: "subprocess.Popen[str]"
+    process: subprocess.Popen[str]
     address: str = ""
     log: list[str] = field(default_factory=list)
 

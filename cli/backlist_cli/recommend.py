@@ -25,7 +25,7 @@ _BATCH = limits.MAX_BATCH_ITEMS // limits.MAX_COUNT
 _BATCH_BYTES = 2 * limits.MAX_REQUEST_MESSAGES
 
 
-def connect(store: str, target: str | None, credentials: dict[str, Any]) -> "Client | LocalClient":
+def connect(store: str, target: str | None, credentials: dict[str, Any]) -> Client | LocalClient:
     """Returns a client of the server at `target` if there is one, or else of the store."""
     if target:
         return Client(target, timeout=60, connections=1, **credentials)
@@ -39,7 +39,7 @@ def split_ids(text: str | None) -> list[str]:
     return next(csv.reader([text or ""], skipinitialspace=True))
 
 
-def answer_one(client: "Client | LocalClient", model: str, fields: dict[str, Any], as_json: bool) -> None:
+def answer_one(client: Client | LocalClient, model: str, fields: dict[str, Any], as_json: bool) -> None:
     """Prints one subject's list, as a table or as JSON."""
     response = client.recommend(model, **fields)
     if as_json:
@@ -68,7 +68,7 @@ def answer_one(client: "Client | LocalClient", model: str, fields: dict[str, Any
         display.remark(f"Skipped unknown items: {', '.join(response.unknown_item_ids)}")
 
 
-def answer_lines(client: "Client | LocalClient", path: Path, model: str, fields: dict[str, Any]) -> None:
+def answer_lines(client: Client | LocalClient, path: Path, model: str, fields: dict[str, Any]) -> None:
     """Prints a JSON response for each line of a file of requests. `fields` fill in what a line leaves out."""
     batch: list[tuple[int, pb.RecommendRequest]] = []
     size = 0
@@ -97,7 +97,7 @@ def _requests(path: Path, defaults: pb.RecommendRequest) -> Iterator[tuple[int, 
                 yield number, request
 
 
-def _answer(client: "Client | LocalClient", batch: list[tuple[int, pb.RecommendRequest]], path: Path) -> None:
+def _answer(client: Client | LocalClient, batch: list[tuple[int, pb.RecommendRequest]], path: Path) -> None:
     try:
         responses = client.batch_recommend(request for _, request in batch)
     except (InputError, NotFoundError, VersionNotLoadedError) as error:

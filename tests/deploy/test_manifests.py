@@ -184,9 +184,7 @@ def installed():
 
 def test_each_container_starts_from_a_wheel_as_a_stranger_and_passes_its_probes(installed, store, shop):
     objects, as_root = rendered("cpu"), os.geteuid() == 0
-    python = (
-        program(f"/usr/bin/python3.{sys.version_info.minor}", "your system's packages") if as_root else sys.executable
-    )
+    python = Path(sys.executable).resolve()  # The environment's own link may lie where a stranger cannot read.
     libraries = subprocess.run(
         ["cp", "-al", sysconfig.get_path("purelib"), installed / "libraries"], capture_output=True
     )

@@ -9,6 +9,8 @@ SUBJECTS = [
     {"session": [*SESSION, "?"]},
     {"user_id": "U1"},
     {"user_id": "U1", "history": ["B0100"]},
+    {"user_id": "U1", "session": [{"item_id": "B0100", "time": 1.8e9, "type": "cart"}, "?", "B0101"]},
+    {"user_id": "U2", "history": ["B0100"], "session": SESSION},
     {},
 ]
 
@@ -34,6 +36,10 @@ def test_every_route_gives_the_same_list(local, client, split, method):
         assert (
             comparable(ranker.rank(method, encoder.encode(method, **subject), scoring="personalized", x=0)) == expected
         )
+        for choices in ({"exclude_seen": "none"}, {"repeats_only": True}):
+            expected = comparable(local.recommend(method, **subject, **choices))
+            assert comparable(ranker.recommend(method, **subject, **choices)) == expected
+            assert comparable(ranker.rank(method, encoder.encode(method, **subject), **choices)) == expected
     assert comparable(ranker.similar_items(method, "B0000")) == comparable(local.similar_items(method, "B0000"))
 
 

@@ -49,15 +49,13 @@ def test_lists_equal_a_slow_reference(local, scoring, x, count, method):
 
 
 def test_a_mode_takes_the_more_cautious_x_of_the_lengths_around_it(local, store):
-    calibration = store.load("srgnn").manifest.calibration
+    calibration = store.load("pnw").manifest.calibration
     for scoring in SCORINGS:
         for count, lengths in ((5, [5]), (9, [5, 10]), (20, [20])):
-            xs = [
-                local.recommend("srgnn", session=SESSION, mode=mode, scoring=scoring, count=count).x for mode in MODES
-            ]
+            xs = [local.recommend("pnw", user_id="U1", mode=mode, scoring=scoring, count=count).x for mode in MODES]
             assert xs == [max(calibration[scoring][length][mode].x for length in lengths) for mode in MODES]
             assert xs == sorted(xs, reverse=True)
-    assert local.recommend("srgnn", session=SESSION).x == calibration["long_tail"][20]["balanced"].x
+    assert local.recommend("pnw", user_id="U1").x == calibration["long_tail"][20]["balanced"].x
     assert local.recommend("srgnn", session=SESSION, x=0).x == 0
 
 

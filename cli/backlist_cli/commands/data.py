@@ -90,6 +90,7 @@ def train(
             report=report,
             progress=progress,
             on_read=summaries.print_readings,
+            on_choice=summaries.print_choice,
             **vars(sides) | vars(machines) | vars(reading),
         )
     summaries.print_release(release, store)

@@ -26,6 +26,7 @@ app = typer.Typer()
 ModeOption = Annotated[
     Literal["accurate", "balanced", "novel"] | None, Option(case_sensitive=False, help="By default balanced.")
 ]
+RepeatsOption = Annotated[bool, Option("--repeats-only", help="List only what the user has chosen before.")]
 
 
 @dataclass(frozen=True)
@@ -57,19 +58,20 @@ def recommend(
         Path | None, Option("--input", help="One RecommendRequest a line, as JSON; - for standard input.")
     ] = None,
     mode: ModeOption = None,
+    repeats_only: RepeatsOption = False,
     dial: Dial,
     version: VersionOption = None,
     label: LabelOption = None,
     as_json: JsonOption = False,
     connection: ClientOptions,
 ) -> None:
-    """Print a list for a session or a user. With --input, print one JSON response for each of its lines."""
+    """Print a list for a session, a user or both. With --input, print one JSON response for each of its lines."""
     from backlist_cli.recommend import answer_lines, answer_one, connect, split_ids
 
     if (requests is not None) == (session is not None or user is not None or bool(attribute)):
         raise InputError("give either --input, or a subject by --session, --user or --attribute")
     client = connect(store, target, vars(connection))
-    fields = {"mode": mode, "version": version, "label": label, **dial.given()}
+    fields = {"mode": mode, "repeats_only": repeats_only or None, "version": version, "label": label, **dial.given()}
     if requests is not None:
         answer_lines(client, requests, model, fields)
     else:
@@ -92,6 +94,7 @@ def export(
         str | None, Option(help="A log whose sessions get lists. Without it, every trained user does.")
     ] = None,
     mode: ModeOption = None,
+    repeats_only: RepeatsOption = False,
     dial: Dial,
     version: VersionOption = None,
     label: LabelOption = None,
@@ -101,6 +104,6 @@ def export(
     from backlist_cli.output import display
     from backlist_trainer import api
 
-    fields = {"mode": mode, "version": version, "label": label, **dial.given()}
+    fields = {"mode": mode, "repeats_only": repeats_only or None, "version": version, "label": label, **dial.given()}
     lists = api.export(output, store=store, model=model, sessions=sessions, **fields | vars(reading))
     display.remark(f"Wrote {lists:,} lists to {output}")

@@ -51,7 +51,7 @@ def list_versions(
     display.table(["Model", "Version", "Labels", "Method", "Events", "Items", "Events found@20"], cells)
 
 
-def _facts(store: "Store", model: str, version: str, all_labels: dict[str, "Label"]) -> dict[str, Any]:
+def _facts(store: Store, model: str, version: str, all_labels: dict[str, Label]) -> dict[str, Any]:
     labels = {name: label for name, label in all_labels.items() if label.version == version}
     facts = {
         "model": model,

@@ -71,7 +71,7 @@ class EncoderOptions:
     encoder_key: Annotated[Path | None, _option("encoder-key", "That certificate's key.")] = None
 
 
-def _settings(port: int, server: ServerOptions, security: SecurityOptions) -> "ServerSettings":
+def _settings(port: int, server: ServerOptions, security: SecurityOptions) -> ServerSettings:
     from backlist.serving.auth import ServerCredentials, read_tokens
     from backlist.serving.settings import ServerSettings
 

@@ -48,7 +48,7 @@ def percent(share: float) -> str:
 
 
 @contextmanager
-def progress() -> Iterator["Reporter"]:
+def progress() -> Iterator[Reporter]:
     """Yields a callback that shows progress: as a bar on a terminal, and as a line now and then in a log."""
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())

@@ -4,14 +4,17 @@ import shlex
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from backlist.bundle.metrics import RELEVANCE_ONLY, STALE_DAYS, Results
+from backlist.bundle.metrics import RELEVANCE_ONLY, STALE_DAYS, KindFigures, Results
+from backlist.core.choices import MODES, Kind
 from backlist_cli.output.display import percent, remark, say, table
 from backlist_trainer.readers.options import ReadReport
 
 if TYPE_CHECKING:
+    from backlist_trainer.methods.choice import Choice
     from backlist_trainer.training.release import Release
 
 _REACH = ("Tail hits", "Rarer half", "Shown 5+", "Gini")
+_ASKED_BY = {"session": "a session alone", "user": "a user alone", "both": "a user and a session"}
 
 
 def print_readings(readings: dict[str, ReadReport]) -> None:
@@ -21,6 +24,11 @@ def print_readings(readings: dict[str, ReadReport]) -> None:
         remark(f"Read {reading.rows:,} rows of {kind} ({roles})")
         for line in _treatments(vars(reading)):
             remark(f"  {line}")
+
+
+def print_choice(choice: Choice) -> None:
+    """Prints which method `train` has chosen and why, to standard error."""
+    remark(f"Training {choice.method.name}, because {choice.reason}. --method chooses another.")
 
 
 def print_inspection(facts: dict[str, Any]) -> None:
@@ -84,16 +92,36 @@ def print_results(results: Results) -> None:
         say(f"Ratings: MAE {errors.mae:.4f}, RMSE {errors.rmse:.4f}")
 
 
-def print_release(release: "Release", store: str) -> None:
+def _print_kinds(kinds: dict[Kind, KindFigures], count: int) -> None:
+    rows = [
+        [
+            _ASKED_BY[kind],
+            f"{figures.targets:,}",
+            percent(figures.results[RELEVANCE_ONLY].hit_rate),
+            *(f"{percent(figures.results[mode].hit_rate)} (x = {figures.results[mode].x:g})" for mode in MODES),
+        ]
+        for kind, figures in kinds.items()
+    ]
+    table(["Asked by", "Events", f"Found@{count}", *MODES], rows)
+
+
+def print_release(release: Release, store: str) -> None:
     """Prints a new version's metrics and catalogue, and whether it took its label."""
     bundle = release.trained.bundle
     manifest = bundle.manifest
     facts = manifest.measured.catalogue
     print_results(manifest.measured)
+    if kinds := manifest.measured.kinds:
+        _print_kinds(kinds, manifest.measured.count)
     say(f"Index: {manifest.index.factory}, recall@30 {manifest.index.recall:.4f}; {facts.live:,} live items")
     terms = {"neighbours": bundle.neighbour_term, "content": bundle.content_term, "popularity": bundle.popularity_term}
     if weights := [f"{name} {term.weight / manifest.ranking.temperature:.2g}" for name, term in terms.items() if term]:
         say(f"Terms that validation added to relevance, with their weights: {', '.join(weights)}")
+    if facts.hidden_repeats:
+        say(
+            f"{facts.hidden_repeats:,} events ({facts.hidden_repeats / manifest.data.events:.1%}) repeat an item that "
+            "their user had chosen before. By default lists hide such items: ask with exclude_seen=none or repeats_only"
+        )
     if facts.retired:
         say(f"{facts.retired:,} items are retired: they count in histories, and are never listed")
     if facts.only_anonymous:

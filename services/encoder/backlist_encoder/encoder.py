@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Protocol, assert_never
 
 from backlist.bundle import Bundle
@@ -10,7 +9,8 @@ from backlist.bundle.embedders import LinearFoldIn, RatingFoldIn, SessionNetwork
 from backlist.core import novelty
 from backlist.core.arrays import Ragged
 from backlist.core.queries import Embeddings, Queries, Subjects
-from backlist.rpc.converters import UnknownIds, read_subjects
+from backlist.rpc.converters import UnknownIds
+from backlist.rpc.subjects import read_subjects
 from backlist.v1 import types_pb2 as pb
 from backlist_encoder.embedders.linear_fold_in import LinearFoldInEmbedder
 from backlist_encoder.embedders.ratings import RatingsEmbedder
@@ -53,7 +53,8 @@ class Encoder:
         seen, last = histories.seen(subjects)
         profiles = novelty.profiles(seen.values, seen.offsets, self.bundle.catalogue.rarities, *self._prior)
         embeddings = self._embedder.embed(self._evidence(subjects))
-        return Queries(embeddings, seen, last, histories.disliked(subjects), profiles, self._low_rated(subjects))
+        disliked, low_rated = histories.disliked(subjects), self._low_rated(subjects)
+        return Queries(embeddings, seen, last, disliked, profiles, low_rated, subjects.users, subjects.session.lengths)
 
     def encode_messages(self, messages: Sequence[pb.Subject], deadline: float = math.inf) -> tuple[Queries, UnknownIds]:
         """Returns each subject's query and its unknown ids. Only a remote encoder has a use for the deadline."""
@@ -75,5 +76,5 @@ class Encoder:
         """A model without ratings takes every event for interest, so it is not shown the dislikes."""
         if subjects.ratings is None or self.bundle.ratings:
             return subjects
-        history = subjects.history.where(~(subjects.ratings < self.bundle.manifest.dislikes_below))
-        return replace(subjects, history=history, ratings=None)
+        disliked = subjects.ratings < self.bundle.manifest.dislikes_below
+        return subjects.with_history(~disliked) if disliked.any() else subjects

@@ -9,10 +9,11 @@ from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Embeddings, Queries, Source, Subjects
 from backlist_ranker.candidates.filters import ItemFilter
 from backlist_ranker.candidates.index import Index, load_index
-from backlist_ranker.candidates.retrieval import Candidates, Retriever
+from backlist_ranker.candidates.retrieval import Candidates, Retriever, with_items
 from backlist_ranker.candidates.steering import PLAIN, Steering, Tilt
 from backlist_ranker.scoring.novelty import NoveltyScorer
 from backlist_ranker.scoring.relevance import RelevanceScorer, ScoredCandidates
+from backlist_ranker.scoring.repeats import OwnItems, Repeats
 from backlist_ranker.scoring.similarity import Similarity
 from backlist_ranker.scoring.terms import Evidence, Terms
 from backlist_ranker.selection.dial import Lists, select
@@ -33,12 +34,19 @@ class Ranker:
         self.retriever, self.steering = Retriever(index, bundle.items.vectors, self._offsets), Steering(bundle, index)
         self.relevance, self.novelty = RelevanceScorer(bundle, self._offsets), NoveltyScorer(bundle)
         self._terms, self._similarity = Terms(bundle), Similarity(bundle)
+        self.repeats = Repeats(bundle)
         self.fallback = Fallback(bundle, self.retriever)
 
     def rank(self, queries: Queries, options: Options, eligible: Mask | None = None) -> Lists:
         """Returns each query's list."""
-        pool = self.pool(queries, options.pool, options.exclude_seen, eligible, options.pool_x)
-        lists = self._apply_dial(queries, pool, options, eligible)
+        if options.kind_xs:
+            return self._rank_by_kind(queries, options, eligible)
+        if options.repeats_only:
+            pool = self.own_pool(queries, options.pool, queries.session, eligible, options.pool_x)
+            lists = self._apply_dial(queries, pool, options)
+        else:
+            pool = self.pool(queries, options.pool, options.exclude_seen, eligible, options.pool_x)
+            lists = self._apply_dial(queries, self._with_fallback(queries, pool, options, eligible), options)
         if self.bundle.ratings:
             lists.ratings = self.bundle.ratings.predict(queries.embeddings, lists.items)
         return lists
@@ -50,15 +58,30 @@ class Ranker:
         embeddings, hidden = queries.embeddings, queries.hidden(exclude_seen)
         if embeddings.sources.max() == _FALLBACK:
             pool, rest = self.fallback.pools(hidden, eligible, size), embeddings.sources != _FALLBACK
-        elif self.bundle.long_tail.indexed and not (rest := queries.interests.lengths > 0).all():
+        elif self.bundle.long_tail.indexed and not (rest := queries.interests[0].lengths > 0).all():
             pool = self._without_interests(embeddings, hidden, eligible, size)
         else:
+            own = None
+            if self.repeats.term and exclude_seen != "all" and queries.kinds.any():
+                embeddings = with_items(embeddings, (own := self.repeats.own_items(queries)).items)
             tilt, depth = self.steering.tilt(x), self.steering.depth(self.relevance.depth(size), x)
             candidates = self.retriever.nearest(embeddings, hidden, eligible, depth, self.steering.for_index(tilt))
-            return self._scored(queries, candidates, hidden, eligible, size, tilt, self.steering.proposals(size, x))
+            return self._scored(
+                queries, candidates, hidden, eligible, size, tilt, self.steering.proposals(size, x), own
+            )
         if len(rows := np.flatnonzero(rest)):
             pool.replace(rows, self.pool(queries.take(rows), size, exclude_seen, eligible, x))
         return pool
+
+    def own_pool(
+        self, queries: Queries, size: int, hidden: Ragged, eligible: Mask | None = None, x: float = 1.0
+    ) -> ScoredCandidates:
+        """Does as `pool`, among each subject's own items that are neither hidden nor disliked."""
+        own = self.repeats.own_items(queries)
+        candidates = self.retriever.boosted(
+            with_items(queries.embeddings, own.items), hidden.beside(queries.disliked), eligible
+        )
+        return self._scored(queries, candidates, queries.disliked, eligible, size, self.steering.tilt(x), 0, own)
 
     def pool_among(self, queries: Queries, items: Ints) -> ScoredCandidates:
         """Orders given items, [queries, items], by relevance."""
@@ -72,11 +95,11 @@ class Ranker:
         queries.embeddings.sources[known] = Source.MODEL
         queries.profiles[known, 0] = self.bundle.catalogue.rarities[items[known]]
         if len(known) == len(items):
-            return self._apply_dial(queries, self._neighbours(queries, options, eligible), options, eligible)
+            return self._apply_dial(queries, self._neighbours(queries, options, eligible), options)
         pool = self.fallback.pools(queries.seen, eligible, options.pool)
         if len(known):
             pool.replace(known, self._neighbours(queries.take(known), options, eligible))
-        return self._apply_dial(queries, pool, options, eligible)
+        return self._apply_dial(queries, self._with_fallback(queries, pool, options, eligible), options)
 
     def blank_queries(self, subjects: Subjects) -> Queries:
         """Makes queries with zero vectors, which get the fallback without the subjects' own items."""
@@ -86,14 +109,22 @@ class Ranker:
             np.array([ranking.population_mean, ranking.population_spread], np.float32), (len(subjects), 1)
         )
         seen, last = bundle.histories.seen(subjects)
-        return Queries(
-            embeddings, seen, last, bundle.histories.disliked(subjects), profiles, Ragged.empty(len(subjects))
-        )
+        disliked, low_rated = bundle.histories.disliked(subjects), Ragged.empty(len(subjects))
+        return Queries(embeddings, seen, last, disliked, profiles, low_rated, subjects.users, subjects.session.lengths)
 
     def evidence(self, queries: Queries, hidden: Ragged, eligible: Mask | None, tilt: Tilt) -> Evidence:
         """Returns what the terms score these queries by."""
         eligible = self.bundle.catalogue.live if eligible is None else eligible
-        return Evidence(queries.interests, hidden, eligible, self._offsets, tilt.for_terms())
+        session_weight = self.bundle.manifest.ranking.session_weight
+        return Evidence(*queries.interests, session_weight, hidden, eligible, self._offsets, tilt.for_terms())
+
+    def _rank_by_kind(self, queries: Queries, options: Options, eligible: Mask | None) -> Lists:
+        xs = [options.kind_xs[kind] for kind in queries.kinds.tolist()]
+        if len(distinct := set(xs)) == 1:
+            return self.rank(queries, options.at(xs[0]), eligible)
+        groups = {x: np.flatnonzero(np.equal(xs, x)) for x in distinct}
+        parts = [self.rank(queries.take(rows), options.at(x), eligible) for x, rows in groups.items()]
+        return Lists.gathered(parts, np.concatenate(list(groups.values())))
 
     def _scored(
         self,
@@ -104,10 +135,14 @@ class Ranker:
         size: int,
         tilt: Tilt,
         proposals: int,
+        own: OwnItems | None = None,
     ) -> ScoredCandidates:
         terms = None
         if self._terms.any:
             candidates, terms = self._terms.apply(self.evidence(queries, hidden, eligible, tilt), candidates, proposals)
+        if own:
+            repeats = self.repeats.logits(queries, own, candidates.items)
+            terms = repeats if terms is None else terms + repeats
         return self.relevance.score(queries.embeddings, candidates, size, tilt, terms)
 
     def _without_interests(
@@ -134,10 +169,16 @@ class Ranker:
         logits = logits if terms is None else logits + terms
         return ScoredCandidates.best_tilted(candidates, logits, options.pool, self._offsets, tilt)
 
-    def _apply_dial(self, queries: Queries, pool: ScoredCandidates, options: Options, eligible: Mask | None) -> Lists:
+    def _with_fallback(
+        self, queries: Queries, pool: ScoredCandidates, options: Options, eligible: Mask | None
+    ) -> ScoredCandidates:
+        """Gives the subjects of which nothing is known as much of the tail as the options allow."""
         sources = queries.embeddings.sources
         if _FALLBACK in sources.tolist() and self.fallback.follows(options):
             rows = np.flatnonzero(sources == _FALLBACK)
             pool.replace(rows, self.fallback.lists(queries.hidden(options.exclude_seen).take(rows), eligible, options))
+        return pool
+
+    def _apply_dial(self, queries: Queries, pool: ScoredCandidates, options: Options) -> Lists:
         terms = self.novelty.terms(pool, queries.profiles, options.scoring)
-        return select(pool, terms, sources, options.x, options.length, options.by_relevance)
+        return select(pool, terms, queries.embeddings.sources, options.x, options.length, options.by_relevance)

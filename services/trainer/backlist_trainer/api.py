@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import ValidationError
 
 from backlist.core.choices import ExcludeSeen, Scoring
-from backlist.errors import InputError
+from backlist.errors import BundleError, InputError, NotFoundError
 from backlist.limits import DEFAULT_COUNT, DEFAULT_LABEL, DEFAULT_MODEL, DEFAULT_STORE
 from backlist.store import Store
 from backlist.store.layout import check_name
 from backlist_trainer.dataset.events import Dataset
 from backlist_trainer.fitting.progress import Progress, silent
 from backlist_trainer.fitting.settings import explain
-from backlist_trainer.methods.registry import default_method, load_method
+from backlist_trainer.methods.choice import Choice, choose_method
+from backlist_trainer.methods.registry import load_method
 from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.readers.options import ReadOptions, ReadReport
 from backlist_trainer.readers.roles import ITEMS
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from backlist_trainer.training.run import Run
 
 OnRead = Callable[[dict[str, ReadReport]], None]
+OnChoice = Callable[[Choice], None]
 
 
 def inspect(events: Data, *, items: Data = None, users: Data = None, **reading: Any) -> dict[str, Any]:
@@ -55,16 +57,21 @@ def train(
     report: str | Path | None = None,
     progress: Progress = silent,
     on_read: OnRead | None = None,
+    on_choice: OnChoice | None = None,
     **options: Any,
-) -> "Release":
-    """Fits, calibrates and publishes a version. It gets the label if it passes the gate."""
+) -> Release:
+    """Fits, calibrates and publishes a version. It gets the label if it passes the gate.
+
+    Without a `method` it chooses one, and tells `on_choice` which and why.
+    """
     progress("Reading", None, "")
     from backlist_trainer.training.release import train_and_publish
 
     check_name("model", model)
     check_writable(report)
     compute, reading = _take_compute(options)
-    run = plan_run(events, method, items, users, settings, on_read, reading)
+    stable = None if method else _stable_method(store, model)
+    run = plan_run(events, method, items, users, settings, on_read, reading, stable, on_choice)
     with compute.torch_threads():
         release = train_and_publish(run, Store(store, create=True), model, compute, label, share, progress)
     if report:
@@ -86,15 +93,34 @@ def plan_run(
     settings: Mapping[str, Any] | None,
     on_read: OnRead | None,
     reading: dict[str, Any],
-) -> "Run":
+    stable_method: str | None = None,
+    on_choice: OnChoice | None = None,
+) -> Run:
     """Reads the data, chooses the method and its settings, and returns the run with its validation split."""
     from backlist_trainer.training.run import Run
 
     if method:
         load_method(method).settings.parse(settings or {})  # A slip should not have to wait for a large log.
     dataset, has_sessions = _read(events, items, users, reading, on_read)
-    chosen = load_method(method) if method else default_method("sessions" if has_sessions else "users")
-    return Run.plan(dataset, chosen, chosen.settings.parse(settings or {}))
+    given = dict(settings or {})
+    if method:
+        chosen = load_method(method)
+    else:
+        chosen = (choice := choose_method(dataset.log, has_sessions, stable_method, given)).method
+        if on_choice:
+            on_choice(choice)
+        if not has_sessions:  # Its callers ask by user, whichever method answers them.
+            given.setdefault("exclude_seen", "all")
+    return Run.plan(dataset, chosen, chosen.settings.parse(given))
+
+
+def _stable_method(store: str | Path, model: str) -> str | None:
+    """Returns the method of the model's stable version, or None if it has none that can be read."""
+    try:
+        opened = Store(store)
+        return opened.manifest(model, opened.resolve(model)).method
+    except BundleError, NotFoundError:
+        return None
 
 
 def evaluate(
@@ -147,7 +173,7 @@ def compare(
     settings: Mapping[str, Any] | None = None,
     progress: Progress = silent,
     on_read: OnRead | None = None,
-    on_result: "OnResult | None" = None,
+    on_result: OnResult | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Trains every method that suits the data on one split, and ranks them with the baselines."""
@@ -198,7 +224,7 @@ def export(
     return len(subjects)
 
 
-def _take_compute(options: dict[str, Any]) -> tuple["Compute", dict[str, Any]]:
+def _take_compute(options: dict[str, Any]) -> tuple[Compute, dict[str, Any]]:
     """Returns the machines' options as a `Compute`, and the other options."""
     from backlist_trainer.training.compute import Compute
 

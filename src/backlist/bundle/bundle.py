@@ -7,14 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from backlist.bundle.catalogue import Catalogue, Users
-from backlist.bundle.embedders import Embedder, GraphFilter, UserClusters
+from backlist.bundle.catalogue import Catalogue, Timelines, Users
+from backlist.bundle.embedders import Embedder, GraphFilter, SessionNetwork, UserClusters
 from backlist.bundle.manifest import Manifest
 from backlist.bundle.part import Part, Sizes
 from backlist.bundle.parts import ItemNeighbours, ItemVectors, LongTail, SearchIndex, UserVectors
 from backlist.bundle.ratings import RatingModel
 from backlist.bundle.rescorers import Rescorer
-from backlist.bundle.terms import ContentTerm, NeighbourTerm, PopularityTerm
+from backlist.bundle.terms import ContentTerm, NeighbourTerm, PopularityTerm, RepeatTerm
 from backlist.core.arrays import Floats, Ints
 from backlist.core.choices import Audience
 from backlist.core.histories import Histories
@@ -49,10 +49,12 @@ class Bundle(ModelParts):
     manifest: Manifest
     catalogue: Catalogue
     users: Users = field(default_factory=Users.none)
+    timelines: Timelines | None = None  # Only for a model of sessions that knows users.
     long_tail: LongTail
     neighbour_term: NeighbourTerm | None = None
     content_term: ContentTerm | None = None
     popularity_term: PopularityTerm | None = None
+    repeat_term: RepeatTerm | None = None
     index: SearchIndex | None = None  # None only while the trainer builds it.
     baseline: ItemNeighbours | None = None  # None in a server.
     model: str = ""
@@ -60,8 +62,8 @@ class Bundle(ModelParts):
 
     @property
     def audience(self) -> Audience:
-        """The kind of subject that the model was trained for."""
-        return "users" if self.users.ids else "sessions"
+        """Whether the model was trained on sessions' next clicks or on users' items."""
+        return "sessions" if isinstance(self.embedder, SessionNetwork) else "users"
 
     @property
     def dimensions(self) -> int:
@@ -93,6 +95,10 @@ class Bundle(ModelParts):
         """Changes fields of the manifest."""
         self.manifest = self.manifest.model_copy(update=changes)
 
+    def amend_ranking(self, **changes: Any) -> None:
+        """Changes fields of the manifest's `ranking`."""
+        self.amend(ranking=self.manifest.ranking.model_copy(update=changes))
+
     def check(self, *, with_index: bool = True) -> None:
         """Raises ValueError unless the parts fit together."""
         sizes = Sizes(items=len(self.catalogue), users=len(self.users))
@@ -102,8 +108,12 @@ class Bundle(ModelParts):
                 part.check(name, sizes)
             except KeyError as error:
                 raise ValueError(f"{name} needs a part that has {error.args[0]}") from error
-        if (with_index and self.index is None) or (self.audience == "users") != (self.user_vectors is not None):
-            raise ValueError("it lacks its index or its users' vectors")
+        if with_index and self.index is None:
+            raise ValueError("it lacks its index")
+        if bool(self.users.ids) != bool(self.user_vectors if self.audience == "users" else self.timelines):
+            raise ValueError("its users do not go with its users' vectors or timelines")
+        if self.audience == "users" and not self.users.ids:
+            raise ValueError("it lacks its users")
 
     def drop_serialized(self) -> None:
         """Frees the index's and the networks' bytes, once FAISS and ONNX Runtime hold their own copies."""

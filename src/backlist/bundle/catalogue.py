@@ -8,9 +8,10 @@ from itertools import chain
 import numpy as np
 
 from backlist.bundle.part import Part, Sizes, array, ragged, table
-from backlist.core.arrays import Floats, Ints, Mask, Ragged
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged
 from backlist.core.ids import rows_by_id, rows_in
 from backlist.core.novelty import tail_mask
+from backlist.core.stamps import EventType
 
 
 @dataclass(kw_only=True, eq=False)
@@ -77,7 +78,7 @@ class Catalogue(_Ids):
 
 @dataclass(kw_only=True, eq=False)
 class Users(_Ids):
-    """Holds the trained users' ids and what each has seen and disliked. A session model has none."""
+    """Holds the trained users' ids and what each has seen and disliked."""
 
     ids: list[str] = table("users")
     seen: Ragged = ragged(np.int32, "users", rows_of="items")  # Distinct items, oldest first.
@@ -86,10 +87,25 @@ class Users(_Ids):
 
     @classmethod
     def none(cls) -> "Users":
-        """Makes the users of a session model."""
+        """Makes the users of a model that knows none."""
         return cls(ids=[], seen=Ragged(np.empty(0, np.int32), np.zeros(1, np.int64)))
 
     def check(self, name: str, sizes: Sizes) -> None:
         """Also requires a rating for each seen item, if there are any ratings."""
         super().check(name, sizes)
         sizes.bind("seen items", len(self.seen.values), f"{name}.seen")
+
+
+@dataclass(kw_only=True, eq=False)
+class Timelines(Part):
+    """Holds each trained user's latest events, oldest first, for a session network to look back over."""
+
+    items: Ragged = ragged(np.int32, "users", rows_of="items")
+    times: Array = array(np.float64, "timeline events")  # Beside `items.values`; NaN if unknown.
+    types: Array = array(np.int8, "timeline events", rows_of="event types")
+
+    def check(self, name: str, sizes: Sizes) -> None:
+        """Also requires a time and a known type for each event."""
+        sizes.bind("timeline events", len(self.items.values), name)
+        sizes.bind("event types", len(EventType), name)
+        super().check(name, sizes)

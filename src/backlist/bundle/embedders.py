@@ -17,6 +17,7 @@ class SessionNetwork(Part):
     KIND = "session-graph"
 
     max_clicks: int
+    with_sides: bool = False  # Whether the network also takes side information and summaries.
     network: bytes = blob("onnx")
 
     def check(self, name: str, sizes: Sizes) -> None:

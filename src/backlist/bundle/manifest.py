@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from backlist.bundle.metrics import OperatingPoint, TrainingMetrics
-from backlist.core.choices import ExcludeSeen, Mode, Scoring
+from backlist.core.choices import ExcludeSeen, Kind, Mode, Scoring
 from backlist.core.records import Record
 
 FORMAT_VERSION = 2
@@ -45,6 +45,8 @@ class Ranking(Record):
     pool: int
     exclude_seen: ExcludeSeen
     temperature: float = 1.0  # Divides a method's scores into logits.
+    # Each event of a session counts this much of all of a subject's events. At 0 they are merely the latest.
+    session_weight: float = Field(0.0, ge=0)
     width: float  # PERSONALIZED's, in standard deviations of a subject's rarities.
     power: float  # PERSONALIZED's, on an item's scaled rarity.
     population_mean: float  # Of the rarity of the items in all histories.
@@ -75,6 +77,8 @@ class Manifest(Record):
     index: IndexPlan
     calibration: Calibration = Field(default_factory=dict)
     mode_xs: ModeXs = Field(default_factory=dict)
+    # What other kinds of subject need, at the default pool. A mode's x is never below that of its subject's kind.
+    kind_xs: dict[Kind, ModeXs] = Field(default_factory=dict)
     metrics: TrainingMetrics | None = None  # None only while the trainer measures them.
     metrics_measured: Literal["on validation data, before catch-up"] = "on validation data, before catch-up"
     checksums: dict[str, str] = Field(default_factory=dict)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
-from backlist.core.choices import ExcludeSeen, Scoring
+from backlist.core.choices import ExcludeSeen, Kind, Scoring
 from backlist.core.records import Record
 
 # The name of the results at x = 1, beside those of the modes and the baselines.
@@ -122,8 +122,17 @@ class CatalogueFacts(_Figures):
     only_anonymous: int = 0
     outlier_events: int = 0
     listed_without_events: int = 0
+    hidden_repeats: int = 0  # Events in which a user returned to an item, if the default lists hide those.
     stale: int = 0
     stale_share: float = 0.0  # Their share of the lists.
+
+
+class KindFigures(_Figures):
+    """Holds what one kind of subject gets, at x = 1 and in each mode."""
+
+    cases: int
+    targets: int
+    results: dict[str, OperatingPoint]
 
 
 class Epoch(_Figures):
@@ -140,5 +149,6 @@ class TrainingMetrics(Results):
 
     lead_over_popularity: Estimate
     catalogue: CatalogueFacts
+    kinds: dict[Kind, KindFigures] = Field(default_factory=dict)
     curve: list[Epoch]
     notes: dict[str, float]  # Figures that are particular to the method.

@@ -99,6 +99,7 @@ def files_from_format_1(manifest: dict[str, Any], read: ReadFile) -> ReadFile:
         "user_vectors.json": lambda: {} if has_users else None,
         "embedder.json": lambda: {
             "separate_clusters": False,
+            "with_sides": False,
             **options,
             "kind": manifest["encoder"],
             "with_factors": "rating" in query,

@@ -7,6 +7,18 @@ import numpy as np
 from backlist.bundle.part import Part, Sizes, array, ragged
 from backlist.core.arrays import Floats, Ragged
 
+# What the repeat term reads of each of a subject's own items. All but the first two are logarithms.
+REPEAT_FEATURES = (
+    "chosen before",
+    "in the session",
+    "visits",
+    "visits, fading slowly",
+    "visits, fading fast",
+    "the most visits of any of the subject's items",
+    "the subject's number of items",
+    "recent popularity",
+)
+
 
 @dataclass(kw_only=True, eq=False)
 class NeighbourTerm(Part):
@@ -55,3 +67,19 @@ class PopularityTerm(Part):
 
     weight: float  # On the logarithm of an item's clicks.
     biases: Floats = array(np.float32, "items")
+
+
+@dataclass(kw_only=True, eq=False)
+class RepeatTerm(Part):
+    """Holds how often and how lately each trained user chose each of their items, and what that adds to its logit."""
+
+    # Beside `users.seen.values`: the visits with the item, counted in full, fading slowly and fading fast.
+    visits: Floats = array(np.float32, "seen items", "ways to count")
+    # The weight of each of `REPEAT_FEATURES`, for a subject without a session and for one with.
+    weights: Floats = array(np.float32, "situations", "repeat features")
+
+    def check(self, name: str, sizes: Sizes) -> None:
+        """Also requires the numbers of counts and weights that the ranker reads."""
+        for axis, length in (("ways to count", 3), ("situations", 2), ("repeat features", len(REPEAT_FEATURES))):
+            sizes.bind(axis, length, name)
+        super().check(name, sizes)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from itertools import cycle
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import grpc
 
@@ -14,9 +14,6 @@ from backlist.errors import error_for_status
 from backlist.limits import MAX_RESPONSE_BYTES
 from backlist.v1.encoder_pb2_grpc import EncoderServiceStub
 from backlist.v1.ranker_pb2_grpc import RankerServiceStub
-
-Request = TypeVar("Request")
-Response = TypeVar("Response")
 
 _SERVICE_CONFIG = {
     # Every address of a name gets calls, where gRPC would use only the first.
@@ -61,7 +58,7 @@ class Stubs:
         self.ranker, self.encoder = RankerServiceStub(channel), EncoderServiceStub(channel)
 
 
-StubMethod = Callable[[Stubs], "grpc.UnaryUnaryMultiCallable[Request, Response]"]
+type StubMethod[Request, Response] = Callable[[Stubs], grpc.UnaryUnaryMultiCallable[Request, Response]]
 
 
 class _Channels:
@@ -92,7 +89,9 @@ class BlockingChannels(_Channels):
 
     _transport = grpc
 
-    def call(self, method: "StubMethod[Request, Response]", request: Request, timeout: float) -> Response:
+    def call[Request, Response](
+        self, method: StubMethod[Request, Response], request: Request, timeout: float
+    ) -> Response:
         """Returns the method's response within `timeout` seconds, or raises a BacklistError."""
         start = time.monotonic()
         with _raising_backlist_errors(self._name):
@@ -114,7 +113,9 @@ class AsyncChannels(_Channels):
 
     _transport = grpc.aio
 
-    async def call(self, method: "StubMethod[Request, Response]", request: Request, timeout: float) -> Response:
+    async def call[Request, Response](
+        self, method: StubMethod[Request, Response], request: Request, timeout: float
+    ) -> Response:
         """Returns the method's response within `timeout` seconds, or raises a BacklistError."""
 
         def ask(stubs: Stubs) -> Awaitable[Response]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Generic, Self, TypeVar, Unpack
+from typing import Self, Unpack
 
-from backlist.client.channels import AsyncChannels, BlockingChannels, Request, Response, StubMethod
+from backlist.client.channels import AsyncChannels, BlockingChannels, StubMethod
 from backlist.client.credentials import Credentials
 from backlist.client.requests import (
     EncodeFields,
@@ -18,10 +18,8 @@ from backlist.limits import RANKER_PORT
 from backlist.v1 import encoder_pb2, ranker_pb2
 from backlist.v1.types_pb2 import Query
 
-Channels = TypeVar("Channels", BlockingChannels, AsyncChannels)
 
-
-class _Connection(Generic[Channels]):
+class _Connection[Channels: (BlockingChannels, AsyncChannels)]:
     _channels_type: type[Channels]
 
     def __init__(
@@ -94,7 +92,7 @@ class Client(_Connection[BlockingChannels]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, method: "StubMethod[Request, Response]", request: Request) -> Response:
+    def _call[Request, Response](self, method: "StubMethod[Request, Response]", request: Request) -> Response:
         return self._channels.call(method, request, self._timeout)
 
 
@@ -153,5 +151,5 @@ class AsyncClient(_Connection[AsyncChannels]):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _call(self, method: "StubMethod[Request, Response]", request: Request) -> Response:
+    async def _call[Request, Response](self, method: "StubMethod[Request, Response]", request: Request) -> Response:
         return await self._channels.call(method, request, self._timeout)

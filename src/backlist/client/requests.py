@@ -3,21 +3,23 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
-from backlist.errors import InputError
+from backlist.errors import InputError, quoted
 from backlist.v1 import ranker_pb2
 from backlist.v1 import types_pb2 as pb
 
 # For each attribute: a value, several values, or the fields of a `Condition`, as in {"at_most": 20}.
 Where = Mapping[str, str | Iterable[str] | Mapping[str, Any]] | Iterable[pb.Condition]
+# Each is an item id, an `Event`, or the fields of one, as in {"item_id": "a", "type": "cart"}.
+Events = Iterable[str | pb.Event | Mapping[str, Any]]
 
 
 class SubjectFields(TypedDict, total=False):
     """Lists the keywords that say whom a list is for."""
 
-    session: Iterable[str]
+    session: Events
     user_id: str
     visitor_id: str
-    history: Iterable[str | pb.Event | Mapping[str, Any]]
+    history: Events
     attributes: Mapping[str, str]
 
 
@@ -34,6 +36,7 @@ class ListFields(TypedDict, total=False):
     allow: Iterable[str]
     where: Where
     exclude_seen: Literal["none", "last", "all"]
+    repeats_only: bool
 
 
 class VersionFields(TypedDict, total=False):
@@ -75,11 +78,12 @@ def message_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
                 raise InputError(f"{name} takes a list of ids, not one string")
             value = list(value)
         match name:
+            case "session" if not all(isinstance(event, str) for event in value):
+                nested.setdefault("subject", {})["session_events"] = list(map(_event, value))
             case "session" | "user_id" | "visitor_id" | "attributes":
                 nested.setdefault("subject", {})[name] = value
             case "history":
-                events = [{"item_id": event} if isinstance(event, str) else event for event in value]
-                nested.setdefault("subject", {})[name] = events
+                nested.setdefault("subject", {})[name] = list(map(_event, value))
             case "mode" | "scoring":
                 nested.setdefault("novelty", {})[name] = value.upper()
             case "x" | "pool" | "order_by_relevance":
@@ -93,9 +97,21 @@ def message_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
                 nested.setdefault("filter", {})["conditions"] = _conditions(value)
             case "exclude_seen":
                 nested.setdefault("filter", {})[name] = value.upper()
+            case "repeats_only":
+                nested.setdefault("filter", {})[name] = value
             case _:
                 nested[name] = value
     return nested
+
+
+def _event(event: Any) -> Any:
+    if isinstance(event, str):
+        return {"item_id": event}
+    if isinstance(event, Mapping) and isinstance(name := event.get("type"), str):
+        if name.upper() not in pb.Event.Type.DESCRIPTOR.values_by_name:
+            raise InputError(f"an event's type is view, cart or purchase, not {quoted(name)}")
+        return {**event, "type": name.upper()}
+    return event
 
 
 def _conditions(where: Where) -> list[pb.Condition]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, chain
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import numba
 import numpy as np
@@ -17,12 +17,11 @@ Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _TOPK_CHECKSUM = zlib.crc32(Path(__file__).with_name("topk.py").read_bytes())
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compiles a loop over arrays. It may call only the kernels of its own file and those of `backlist.core.topk`."""
     # numba's cache watches only the kernel's own file. The name is part of its key, so a change to topk.py counts too.
     function.__qualname__ += f"_{_TOPK_CHECKSUM:x}"
@@ -66,6 +65,12 @@ class Ragged:
     def of_known(cls, values: Ints) -> "Ragged":
         """Makes a row for each value, which is empty where the value is negative."""
         return cls(values, np.arange(len(values) + 1)).known()
+
+    @classmethod
+    def of_ranges(cls, values: Array, starts: Ints, stops: Ints) -> Self:
+        """Makes a row of each `values[start:stop]`."""
+        positions, offsets = spans(starts, stops)
+        return cls(values[positions], offsets)
 
     @classmethod
     def empty(cls, rows: int) -> Self:
@@ -116,10 +121,9 @@ class Ragged:
         """Drops repeats. Of equal values in a row, the last stays."""
         return self.where(last_of_equals(self.values, self.offsets))
 
-    def latest(self, count: int) -> "Ragged":
+    def latest(self, count: int | Ints) -> "Ragged":
         """Keeps the last `count` values of each row."""
-        positions, offsets = spans(np.maximum(self.offsets[:-1], self.offsets[1:] - count), self.offsets[1:])
-        return Ragged(self.values[positions], offsets)
+        return Ragged.of_ranges(self.values, np.maximum(self.offsets[:-1], self.offsets[1:] - count), self.offsets[1:])
 
     def renumbered(self, numbers: Array) -> "Ragged":
         """Replaces each value v by `numbers[v]`."""
@@ -131,8 +135,13 @@ class Ragged:
 
     def found_in(self, others: "Ragged") -> Mask:
         """Flags each value that the same row of `others` has too."""
+        found: Mask = self.places_in(others) >= 0
+        return found
+
+    def places_in(self, others: "Ragged") -> Ints:
+        """Returns where each value last stands in the same row of `others`, as a place in all their values, or -1."""
         width = int(max(self.values.max(initial=0), others.values.max(initial=0))) + 2  # With room for -1.
-        return _found_in(self.values, self.offsets, others.values, others.offsets, width)
+        return _places_in(self.values, self.offsets, others.values, others.offsets, width)
 
     def where(self, keep: Mask) -> "Ragged":
         """Returns the same rows with only the values to keep."""
@@ -187,11 +196,11 @@ def first_of_equals(values: Array, offsets: Ints) -> Ints:
 
 
 @kernel
-def _found_in(values: Array, offsets: Ints, others: Array, other_offsets: Ints, width: int) -> Mask:
-    flags, latest_row = np.empty(len(values), np.bool_), np.full(width, -1)
+def _places_in(values: Array, offsets: Ints, others: Array, other_offsets: Ints, width: int) -> Ints:
+    places, latest = np.empty(len(values), np.int64), np.zeros(width, np.int64)  # One more than the latest place.
     for row in range(len(offsets) - 1):
         for position in range(other_offsets[row], other_offsets[row + 1]):
-            latest_row[others[position]] = row
+            latest[others[position]] = position + 1
         for position in range(offsets[row], offsets[row + 1]):
-            flags[position] = latest_row[values[position]] == row
-    return flags
+            places[position] = latest[values[position]] - 1 if latest[values[position]] > other_offsets[row] else -1
+    return places

@@ -5,9 +5,12 @@ from typing import Literal, get_args
 Scoring = Literal["novelty", "personalized", "long_tail"]
 Mode = Literal["accurate", "balanced", "novel"]
 ExcludeSeen = Literal["none", "last", "all"]
-# The kind of subject that a model is trained for.
+# What a method learns to predict: a session's next click, or a user's other items.
 Audience = Literal["sessions", "users"]
+# What a request says of its subject: only the current visit, only earlier events, or both.
+Kind = Literal["session", "user", "both"]
 
+KINDS: tuple[Kind, ...] = get_args(Kind)
 SCORINGS: tuple[Scoring, ...] = get_args(Scoring)
 MODES: tuple[Mode, ...] = get_args(Mode)
 EXCLUDE_SEEN: tuple[ExcludeSeen, ...] = get_args(ExcludeSeen)

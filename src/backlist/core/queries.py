@@ -4,12 +4,12 @@ Items and users are row numbers of one bundle. A `Ragged` field has a row for ea
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, Ragged
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged
 from backlist.core.choices import ExcludeSeen
 from backlist.core.ids import UNKNOWN
 
@@ -32,6 +32,8 @@ class Subjects:
     last: Ints  # [subjects], the latest event's item; UNKNOWN if the model does not know it, or there is no event.
     ratings: Floats | None = None  # [len(history.values)]; NaN where none was given.
     attributes: Sequence[Mapping[str, str]] | None = None
+    history_stamps: Array | None = None  # [len(history.values), 2]
+    session_stamps: Array | None = None  # [len(session.values), 2]
 
     @classmethod
     def of_users(cls, users: Ints) -> "Subjects":
@@ -55,15 +57,39 @@ class Subjects:
 
     def take(self, rows: Array) -> "Subjects":
         """Returns the subjects of these rows."""
-        positions, offsets = self.history.positions(rows)
+        (earlier, history_offsets), (current, offsets) = self.history.positions(rows), self.session.positions(rows)
         return Subjects(
             self.users[rows],
-            Ragged(self.history.values[positions], offsets),
-            self.session.take(rows),
+            Ragged(self.history.values[earlier], history_offsets),
+            Ragged(self.session.values[current], offsets),
             self.last[rows],
-            None if self.ratings is None else self.ratings[positions],
+            _some(self.ratings, earlier),
             None if self.attributes is None else [self.attributes[row] for row in rows],
+            _some(self.history_stamps, earlier),
+            _some(self.session_stamps, current),
         )
+
+    def with_history(self, keep: Mask) -> "Subjects":
+        """Keeps only these events of the histories."""
+        ratings, stamps = _some(self.ratings, keep), _some(self.history_stamps, keep)
+        return replace(self, history=self.history.where(keep), ratings=ratings, history_stamps=stamps)
+
+    def with_session(self, keep: Mask) -> "Subjects":
+        """Keeps only these events of the sessions."""
+        return replace(self, session=self.session.where(keep), session_stamps=_some(self.session_stamps, keep))
+
+    def known(self) -> "Subjects":
+        """Skips the events whose item is UNKNOWN."""
+        return self.with_history(self.history.values != UNKNOWN).with_session(self.session.values != UNKNOWN)
+
+    def as_strangers(self) -> "Subjects":
+        """Returns the same sessions, with nothing known of whose they are."""
+        nobody, nothing = np.full(len(self), UNKNOWN), Ragged.empty(len(self))
+        return Subjects(nobody, nothing, self.session, self.last, session_stamps=self.session_stamps)
+
+
+def _some(values: Array | None, chosen: Array) -> Array | None:
+    return None if values is None else values[chosen]
 
 
 @dataclass(slots=True)
@@ -104,22 +130,44 @@ class Queries:
     disliked: Ragged  # Never listed, whatever `exclude_seen` says.
     profiles: Floats  # [queries, 2], the mean and the spread of the rarity of the seen items.
     low_rated: Ragged  # Seen items with about the lowest rating, which say nothing of what the subject wants.
+    users: Ints  # [queries]; UNKNOWN without a trained user.
+    session_lengths: Ints  # [queries], how many of the latest seen items are of the current visit.
 
     def __len__(self) -> int:
         return len(self.last)
 
     def take(self, rows: Array) -> "Queries":
         """Returns the queries of these rows."""
-        seen, disliked = self.seen.take(rows), self.disliked.take(rows)
         return Queries(
-            self.embeddings.take(rows), seen, self.last[rows], disliked, self.profiles[rows], self.low_rated.take(rows)
+            self.embeddings.take(rows),
+            self.seen.take(rows),
+            self.last[rows],
+            self.disliked.take(rows),
+            self.profiles[rows],
+            self.low_rated.take(rows),
+            self.users[rows],
+            self.session_lengths[rows],
         )
 
     @property
-    def interests(self) -> Ragged:
-        """Each subject's seen items, without those that it did not like."""
+    def kinds(self) -> Ints:
+        """Each subject's kind, as a place in `KINDS`."""
+        kinds: Ints = (self.seen.lengths > self.session_lengths) * (1 + (self.session_lengths > 0))
+        return kinds
+
+    @property
+    def session(self) -> Ragged:
+        """Each subject's items of the current visit."""
+        return self.seen.latest(self.session_lengths)
+
+    @property
+    def interests(self) -> tuple[Ragged, Ints]:
+        """Each subject's seen items without those that it did not like, and how many of them are of its session."""
         unliked = self.disliked.beside(self.low_rated)
-        return self.seen.where(~self.seen.found_in(unliked)) if len(unliked.values) else self.seen
+        if not len(unliked.values):
+            return self.seen, self.session_lengths
+        seen, session = (own.where(~own.found_in(unliked)) for own in (self.seen, self.session))
+        return seen, session.lengths
 
     def hidden(self, exclude_seen: ExcludeSeen) -> Ragged:
         """Returns each subject's own items that its list may not hold."""

@@ -1,10 +1,8 @@
-"""Converts between the API's messages, which hold ids, and batches of arrays, which hold a bundle's rows."""
+"""Converts between the API's queries, which hold ids, and batches of arrays, which hold a bundle's rows."""
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import repeat
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from backlist import limits
 from backlist.bundle import Bundle
 from backlist.core.arrays import Ragged
 from backlist.core.ids import UNKNOWN
-from backlist.core.queries import Embeddings, Queries, Source, Subjects
+from backlist.core.queries import Embeddings, Queries, Source
 from backlist.errors import InputError
 from backlist.v1 import ranker_pb2
 from backlist.v1 import types_pb2 as pb
@@ -20,58 +18,17 @@ from backlist.v1 import types_pb2 as pb
 # Far above any trained value, and low enough that no inner product overflows.
 _LARGEST_NUMBER = 1e12
 
-Key = TypeVar("Key", bound=Hashable)
 UnknownIds = list[list[str]]  # For each subject, its item ids that the catalogue does not have.
 ListRequest = ranker_pb2.RecommendRequest | ranker_pb2.RankRequest | ranker_pb2.SimilarItemsRequest
 ListResponse = ranker_pb2.RecommendResponse | ranker_pb2.RankResponse | ranker_pb2.SimilarItemsResponse
 
 
-def positions_by_key(keys: Iterable[Key]) -> dict[Key, list[int]]:
+def positions_by_key[Key: Hashable](keys: Iterable[Key]) -> dict[Key, list[int]]:
     """Groups the positions of equal keys, so that like requests of a batch are worked on together."""
     groups = defaultdict(list)
     for position, key in enumerate(keys):
         groups[key].append(position)
     return groups
-
-
-def read_subjects(bundle: Bundle, messages: Sequence[pb.Subject]) -> tuple[Subjects, UnknownIds]:
-    """Looks the subjects' ids up. It also returns each subject's ids that the catalogue does not have."""
-    row_of, unknowns = bundle.catalogue.rows.get, repeat(UNKNOWN)
-    histories: list[list[int]] = []
-    sessions: list[list[int]] = []
-    ratings: list[float] = []
-    last: list[int] = []
-    unknown: UnknownIds = []
-    for subject in messages:
-        ids = subject.session[:]
-        session, history = list(map(row_of, ids, unknowns)), []
-        if subject.history:
-            events = subject.history[:]
-            if all(event.HasField("time") for event in events):
-                events.sort(key=lambda event: event.time)
-            earlier = [event.item_id for event in events]
-            ids, history = earlier + ids, list(map(row_of, earlier, unknowns))
-            known = (event for event, row in zip(events, history, strict=True) if row != UNKNOWN)
-            ratings += [event.rating if event.HasField("rating") else math.nan for event in known]
-        last.append(session[-1] if session else history[-1] if history else UNKNOWN)
-        if UNKNOWN in session or UNKNOWN in history:
-            unknown.append([item_id for item_id in dict.fromkeys(ids) if row_of(item_id) is None])
-            history, session = ([row for row in rows if row != UNKNOWN] for rows in (history, session))
-        else:
-            unknown.append([])
-        histories.append(history)
-        sessions.append(session)
-    # Reading a field costs more than anything done with it here, so those that the model cannot use stay unread.
-    users = bundle.users.rows_of([subject.user_id for subject in messages] if bundle.users else [""] * len(messages))
-    subjects = Subjects(
-        users,
-        Ragged.of(histories) if ratings else Ragged.empty(len(messages)),
-        Ragged.of(sessions),
-        np.array(last, np.int64),
-        np.array(ratings, np.float32) if ratings else None,
-        [subject.attributes for subject in messages] if bundle.clusters else None,
-    )
-    return subjects, unknown
 
 
 def write_queries(bundle: Bundle, queries: Queries, unknown: UnknownIds, messages: Sequence[pb.Query]) -> None:
@@ -89,6 +46,9 @@ def write_queries(bundle: Bundle, queries: Queries, unknown: UnknownIds, message
         message.source = cast(pb.Source.ValueType, int(embeddings.sources[row]))
         message.rescorer_state = embeddings.state[row].tobytes()
         message.last_item_unknown = bool(message.seen_item_ids) and int(queries.last[row]) == UNKNOWN
+        message.session_length = int(queries.session_lengths[row])
+        if (user := int(queries.users[row])) != UNKNOWN:
+            message.user_id = bundle.users.ids[user]
         for item in embeddings.boosted[row].tolist():
             message.boosts[ids[item]] = next(boosts)
 
@@ -133,7 +93,13 @@ def read_queries(bundle: Bundle, messages: Sequence[pb.Query]) -> tuple[Queries,
         raise InputError("the query holds NaN, infinity or a number too large to be an encoder's")
     if profiles[:, 1].min() <= 0:
         raise InputError("a novelty profile's spread must be above 0")
-    queries = Queries(embeddings, Ragged.of(seen), np.array(last, np.int64), disliked, profiles, low_rated)
+    users = bundle.users.rows_of([message.user_id for message in messages])
+    sessions = np.array(
+        [min(message.session_length, len(items)) for items, message in zip(seen, messages, strict=True)]
+    )
+    queries = Queries(
+        embeddings, Ragged.of(seen), np.array(last, np.int64), disliked, profiles, low_rated, users, sessions
+    )
     return queries, [message.unknown_item_ids[:] for message in messages]
 
 

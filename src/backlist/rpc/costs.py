@@ -1,12 +1,9 @@
 """Estimates the work in a request. A unit is roughly a microsecond of one core."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from backlist.bundle import Bundle
 from backlist.v1.types_pb2 import Filter, Subject
-
-Job = TypeVar("Job")
 
 # A call is light up to this cost and this size. Light calls run on the event loop, and heavy ones on a thread.
 LIGHT_COST, LIGHT_BYTES = 1_000, 16 * 2**10
@@ -36,7 +33,7 @@ def filter_cost(message: Filter) -> int:
     return ids // IDS_PER_UNIT + _CONDITION * len(message.conditions)
 
 
-def slices(jobs: Sequence[Job], costs: Sequence[int]) -> Iterator[Sequence[Job]]:
+def slices[Job](jobs: Sequence[Job], costs: Sequence[int]) -> Iterator[Sequence[Job]]:
     """Yields consecutive runs of jobs that each cost at most `SLICE_COST`, or hold a single job."""
     start = total = 0
     for position, cost in enumerate(costs):

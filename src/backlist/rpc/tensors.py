@@ -26,8 +26,9 @@ def pack_queries(queries: Queries, unknown: UnknownIds) -> EncodePackedResponse:
         "boosts": embeddings.boosts,  # [boosted items]
         "sources": embeddings.sources,  # [queries]
         "last": queries.last,  # [queries]
-        # [5, queries]: how many seen, disliked, low-rated, boosted and unknown items each has.
-        "lengths": np.array([*(own.lengths for own in rows), list(map(len, unknown))]),
+        "users": queries.users,  # [queries]
+        # [6, queries]: how many seen, disliked, low-rated, boosted and unknown items each has, and its session's.
+        "lengths": np.array([*(own.lengths for own in rows), list(map(len, unknown)), queries.session_lengths]),
         # All seen items, then all disliked, all low-rated and all boosted ones.
         "items": np.concatenate([own.values for own in rows], dtype=np.int32, casting="unsafe"),
     }
@@ -45,15 +46,16 @@ def unpack_queries(bundle: Bundle, packed: EncodePackedResponse, count: int) -> 
         def tensor(name: str, dtype: type[np.generic], *shape: int) -> Array:
             return tensors[name].astype(dtype, casting="safe").reshape(shape)
 
-        lengths = tensor("lengths", np.int64, 5, count)
-        *offsets, unknown_offsets = map(offsets_of, lengths)
+        lengths = tensor("lengths", np.int64, 6, count)
+        *offsets, unknown_offsets = map(offsets_of, lengths[:-1])
         ends = np.cumsum([own[-1] for own in offsets])
         items = tensor("items", np.int64, ends[-1])
-        sources, last = tensor("sources", np.int64, count), tensor("last", np.int64, count)
+        sources, last, users = (tensor(name, np.int64, count) for name in ("sources", "last", "users"))
         if not (
             Source.MODEL <= sources.min() <= sources.max() <= Source.FALLBACK
             and min(lengths.min(), items.min(initial=0), last.min() - UNKNOWN) >= 0
             and max(items.max(initial=0), last.max()) < len(bundle.catalogue)
+            and UNKNOWN <= users.min() <= users.max() < len(bundle.users)
         ):
             raise ValueError
         seen, disliked, low_rated, boosted = (
@@ -66,7 +68,8 @@ def unpack_queries(bundle: Bundle, packed: EncodePackedResponse, count: int) -> 
             tensor("boosts", np.float32, len(boosted.values)),
             tensor("state", np.float32, count, bundle.state_width),
         )
-        queries = Queries(embeddings, seen, last, disliked, tensor("profiles", np.float32, count, 2), low_rated)
+        profiles = tensor("profiles", np.float32, count, 2)
+        queries = Queries(embeddings, seen, last, disliked, profiles, low_rated, users, lengths[[0, -1]].min(0))
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise UnavailableError(
             f"the encoder's answer does not fit {bundle.model}/{bundle.version}: is it of another release?"

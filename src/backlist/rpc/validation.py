@@ -11,16 +11,20 @@ _EARLIEST_TIME, _LATEST_TIME = 0, 2**33
 
 def check_subject(subject: pb.Subject) -> int:
     """Returns the subject's number of events, or raises InputError."""
-    history = subject.history
-    events = len(subject.session) + len(history)
+    history, current = subject.history, subject.session_events
+    events = len(subject.session) + len(history) + len(current)
     if events > limits.MAX_SUBJECT_EVENTS or len(subject.attributes) > limits.MAX_ATTRIBUTES:
         limits.check_size("events in a subject", events, limits.MAX_SUBJECT_EVENTS)
         limits.check_size("attributes", len(subject.attributes), limits.MAX_ATTRIBUTES)
-    for event in history[:] if history else ():
+    if current and subject.session:
+        raise InputError("give session or session_events, not both")
+    for event in [*history, *current] if history or current else ():
         if not abs(event.rating) <= _LARGEST_RATING:
             raise InputError(f"a rating must be a finite number, not {event.rating}")
         if not _EARLIEST_TIME <= event.time <= _LATEST_TIME:
             raise InputError(f"an event's time is in seconds since 1970, which {event.time} is not")
+        if not 0 <= event.type <= pb.Event.PURCHASE:
+            raise InputError(f"{event.type} is no event type")
     return events
 
 

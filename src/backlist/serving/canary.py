@@ -13,5 +13,9 @@ def in_canary(subject: Subject, share: float) -> bool:
 
 def _visitor_key(subject: Subject) -> str:
     """Returns an id that stays the same as a session grows."""
-    first_items = [*(event.item_id for event in subject.history[:1]), *subject.session[:1], ""]
+    first_items = [
+        *(event.item_id for event in subject.history[:1] or subject.session_events[:1]),
+        *subject.session[:1],
+        "",
+    ]
     return subject.visitor_id or subject.user_id or first_items[0]

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Generic
 
 from backlist.bundle import Bundle
 from backlist.errors import BacklistError, InputError, NotFoundError, VersionNotLoadedError, quoted
@@ -18,7 +17,7 @@ from backlist.serving.settings import ServerSettings
 from backlist.serving.telemetry import metrics
 from backlist.store import Store
 from backlist.store.labels import Label
-from backlist.store.resolver import Loaded
+from backlist.store.resolver import Servable
 from backlist.v1.types_pb2 import Subject
 
 logger = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ _RETRY_SECONDS = 5
 
 
 @dataclass
-class _ModelState(Generic[Loaded]):
+class _ModelState[Loaded: Servable]:
     """Holds one model's loaded versions and labels. It is copy-on-write, so that requests need no lock."""
 
     versions: dict[str, Loaded] = field(default_factory=dict)
@@ -37,7 +36,7 @@ class _ModelState(Generic[Loaded]):
     blocked: frozenset[str] = frozenset()
 
 
-class ModelWatcher(Generic[Loaded]):
+class ModelWatcher[Loaded: Servable]:
     """Keeps each label's version and the one before it loaded, and older ones for `keep_seconds` more."""
 
     def __init__(
@@ -202,7 +201,7 @@ class ModelWatcher(Generic[Loaded]):
             logger.info("%s/%s now serves %s", name, label, version)
 
 
-def watcher_for(settings: ServerSettings, build: Callable[[Bundle], Loaded]) -> ModelWatcher[Loaded]:
+def watcher_for[Loaded: Servable](settings: ServerSettings, build: Callable[[Bundle], Loaded]) -> ModelWatcher[Loaded]:
     """Returns a watcher of the server's store. `build` turns a bundle into what the services use."""
     store = Store(settings.store, shared_folder=settings.shared_folder)
     return ModelWatcher(store, build, settings.models, settings.keep_seconds)

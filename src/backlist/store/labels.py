@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -36,9 +35,6 @@ class LabelState:
     damage: str | None = None
 
 
-Changed = TypeVar("Changed", bound=Label | None)
-
-
 class LabelFiles:
     """Reads, moves and backs up labels."""
 
@@ -57,7 +53,7 @@ class LabelFiles:
         """Returns the state of each of a model's labels, by name."""
         return {name: state for name in self.names(model) if (state := self.read(model, name)) != LabelState()}
 
-    def update(self, model: str, name: str, change: Callable[[LabelState], Changed]) -> Changed:
+    def update[Changed: Label | None](self, model: str, name: str, change: Callable[[LabelState], Changed]) -> Changed:
         """Atomically replaces a label by `change`'s result, and returns that. None removes the label."""
         results: list[Changed] = []
 

@@ -1,7 +1,7 @@
 """Finds the loaded version that a request means."""
 
 from collections.abc import Callable, Sequence
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from backlist.bundle import Bundle
 from backlist.store.store import Store
@@ -15,10 +15,7 @@ class Servable(Protocol):
         """Replaces the items that no list may hold."""
 
 
-Loaded = TypeVar("Loaded", bound=Servable, covariant=True)
-
-
-class VersionResolver(Protocol[Loaded]):
+class VersionResolver[Loaded: Servable](Protocol):
     """Maps a request's model, version and label to loaded versions."""
 
     def resolve(
@@ -30,7 +27,7 @@ class VersionResolver(Protocol[Loaded]):
         """
 
 
-class OnDemandResolver(Generic[Loaded]):
+class OnDemandResolver[Loaded: Servable]:
     """Loads each version when it is first asked for, and keeps it. Commands and notebooks use it."""
 
     def __init__(self, store: Store, build: Callable[[Bundle], Loaded]) -> None:

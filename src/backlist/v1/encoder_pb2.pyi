@@ -170,9 +170,9 @@ class EncodePackedResponse(_message.Message):
     TENSORS_FIELD_NUMBER: _builtins.int
     UNKNOWN_ITEM_IDS_FIELD_NUMBER: _builtins.int
     tensors: _builtins.bytes
-    """Named tensors in the safetensors format: `vectors`, `state`, `profiles`, `boosts`, `sources`
-    and `last`; `items`, which has all seen, disliked, low-rated and boosted items in turn; and `lengths`,
-    whose rows count each subject's items of those four kinds, and its unknown ids.
+    """Named tensors in the safetensors format: `vectors`, `state`, `profiles`, `boosts`, `sources`,
+    `users` and `last`; `items`, which has all seen, disliked, low-rated and boosted items in turn; and
+    `lengths`, whose rows count each subject's items of those four kinds, its unknown ids and its session.
     """
     @_builtins.property
     def unknown_item_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

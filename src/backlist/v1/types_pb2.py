@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x62\x61\x63klist/v1/types.proto\x12\x0b\x62\x61\x63klist.v1\"\xd1\x01\n\x07Subject\x12\x0f\n\x07session\x18\x01 \x03(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12#\n\x07history\x18\x03 \x03(\x0b\x32\x12.backlist.v1.Event\x12\x38\n\nattributes\x18\x04 \x03(\x0b\x32$.backlist.v1.Subject.AttributesEntry\x12\x12\n\nvisitor_id\x18\x05 \x01(\t\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"T\n\x05\x45vent\x12\x0f\n\x07item_id\x18\x01 \x01(\t\x12\x13\n\x06rating\x18\x02 \x01(\x02H\x00\x88\x01\x01\x12\x11\n\x04time\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\t\n\x07_ratingB\x07\n\x05_time\"\xb9\x02\n\x07Novelty\x12)\n\x04mode\x18\x01 \x01(\x0e\x32\x19.backlist.v1.Novelty.ModeH\x00\x12\x0b\n\x01x\x18\x02 \x01(\x01H\x00\x12-\n\x07scoring\x18\x03 \x01(\x0e\x32\x1c.backlist.v1.Novelty.Scoring\x12\x0c\n\x04pool\x18\x04 \x01(\x05\x12\x1a\n\x12order_by_relevance\x18\x05 \x01(\x08\"C\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0c\n\x08\x41\x43\x43URATE\x10\x01\x12\x0c\n\x08\x42\x41LANCED\x10\x02\x12\t\n\x05NOVEL\x10\x03\"P\n\x07Scoring\x12\x17\n\x13SCORING_UNSPECIFIED\x10\x00\x12\x0b\n\x07NOVELTY\x10\x01\x12\x10\n\x0cPERSONALIZED\x10\x02\x12\r\n\tLONG_TAIL\x10\x03\x42\x06\n\x04\x64ial\"\xe7\x01\n\x06\x46ilter\x12\x18\n\x10\x65xclude_item_ids\x18\x01 \x03(\t\x12\x16\n\x0e\x61llow_item_ids\x18\x02 \x03(\t\x12*\n\nconditions\x18\x03 \x03(\x0b\x32\x16.backlist.v1.Condition\x12\x35\n\x0c\x65xclude_seen\x18\x04 \x01(\x0e\x32\x1f.backlist.v1.Filter.ExcludeSeen\"H\n\x0b\x45xcludeSeen\x12\x1c\n\x18\x45XCLUDE_SEEN_UNSPECIFIED\x10\x00\x12\x08\n\x04NONE\x10\x01\x12\x08\n\x04LAST\x10\x02\x12\x07\n\x03\x41LL\x10\x03\"\x85\x01\n\tCondition\x12\x11\n\tattribute\x18\x01 \x01(\t\x12\x0e\n\x06\x61ny_of\x18\x02 \x03(\t\x12\x0f\n\x07none_of\x18\x03 \x03(\t\x12\x15\n\x08\x61t_least\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07\x61t_most\x18\x05 \x01(\x01H\x01\x88\x01\x01\x42\x0b\n\t_at_leastB\n\n\x08_at_most\"\x83\x03\n\x05Query\x12\x0e\n\x06vector\x18\x01 \x03(\x02\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\x34\n\x0fnovelty_profile\x18\x03 \x01(\x0b\x32\x1b.backlist.v1.NoveltyProfile\x12\x15\n\rseen_item_ids\x18\x04 \x03(\t\x12\x18\n\x10unknown_item_ids\x18\x05 \x03(\t\x12#\n\x06source\x18\x06 \x01(\x0e\x32\x13.backlist.v1.Source\x12\x16\n\x0erescorer_state\x18\x07 \x01(\x0c\x12\x19\n\x11last_item_unknown\x18\x08 \x01(\x08\x12.\n\x06\x62oosts\x18\t \x03(\x0b\x32\x1e.backlist.v1.Query.BoostsEntry\x12\x19\n\x11\x64isliked_item_ids\x18\n \x03(\t\x12\x1a\n\x12low_rated_item_ids\x18\x0b \x03(\t\x1a-\n\x0b\x42oostsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\".\n\x0eNoveltyProfile\x12\x0c\n\x04mean\x18\x01 \x01(\x02\x12\x0e\n\x06spread\x18\x02 \x01(\x02\"y\n\x04Item\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x02\x12\x11\n\trelevance\x18\x03 \x01(\x02\x12\x0f\n\x07novelty\x18\x04 \x01(\x02\x12\x1d\n\x10predicted_rating\x18\x05 \x01(\x02H\x00\x88\x01\x01\x42\x13\n\x11_predicted_rating*F\n\x06Source\x12\x16\n\x12SOURCE_UNSPECIFIED\x10\x00\x12\t\n\x05MODEL\x10\x01\x12\x0b\n\x07\x46OLD_IN\x10\x02\x12\x0c\n\x08\x46\x41LLBACK\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x62\x61\x63klist/v1/types.proto\x12\x0b\x62\x61\x63klist.v1\"\xfd\x01\n\x07Subject\x12\x0f\n\x07session\x18\x01 \x03(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12#\n\x07history\x18\x03 \x03(\x0b\x32\x12.backlist.v1.Event\x12\x38\n\nattributes\x18\x04 \x03(\x0b\x32$.backlist.v1.Subject.AttributesEntry\x12\x12\n\nvisitor_id\x18\x05 \x01(\t\x12*\n\x0esession_events\x18\x06 \x03(\x0b\x32\x12.backlist.v1.Event\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xbb\x01\n\x05\x45vent\x12\x0f\n\x07item_id\x18\x01 \x01(\t\x12\x13\n\x06rating\x18\x02 \x01(\x02H\x00\x88\x01\x01\x12\x11\n\x04time\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12%\n\x04type\x18\x04 \x01(\x0e\x32\x17.backlist.v1.Event.Type\">\n\x04Type\x12\x14\n\x10TYPE_UNSPECIFIED\x10\x00\x12\x08\n\x04VIEW\x10\x01\x12\x08\n\x04\x43\x41RT\x10\x02\x12\x0c\n\x08PURCHASE\x10\x03\x42\t\n\x07_ratingB\x07\n\x05_time\"\xb9\x02\n\x07Novelty\x12)\n\x04mode\x18\x01 \x01(\x0e\x32\x19.backlist.v1.Novelty.ModeH\x00\x12\x0b\n\x01x\x18\x02 \x01(\x01H\x00\x12-\n\x07scoring\x18\x03 \x01(\x0e\x32\x1c.backlist.v1.Novelty.Scoring\x12\x0c\n\x04pool\x18\x04 \x01(\x05\x12\x1a\n\x12order_by_relevance\x18\x05 \x01(\x08\"C\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0c\n\x08\x41\x43\x43URATE\x10\x01\x12\x0c\n\x08\x42\x41LANCED\x10\x02\x12\t\n\x05NOVEL\x10\x03\"P\n\x07Scoring\x12\x17\n\x13SCORING_UNSPECIFIED\x10\x00\x12\x0b\n\x07NOVELTY\x10\x01\x12\x10\n\x0cPERSONALIZED\x10\x02\x12\r\n\tLONG_TAIL\x10\x03\x42\x06\n\x04\x64ial\"\xfd\x01\n\x06\x46ilter\x12\x18\n\x10\x65xclude_item_ids\x18\x01 \x03(\t\x12\x16\n\x0e\x61llow_item_ids\x18\x02 \x03(\t\x12*\n\nconditions\x18\x03 \x03(\x0b\x32\x16.backlist.v1.Condition\x12\x35\n\x0c\x65xclude_seen\x18\x04 \x01(\x0e\x32\x1f.backlist.v1.Filter.ExcludeSeen\x12\x14\n\x0crepeats_only\x18\x05 \x01(\x08\"H\n\x0b\x45xcludeSeen\x12\x1c\n\x18\x45XCLUDE_SEEN_UNSPECIFIED\x10\x00\x12\x08\n\x04NONE\x10\x01\x12\x08\n\x04LAST\x10\x02\x12\x07\n\x03\x41LL\x10\x03\"\x85\x01\n\tCondition\x12\x11\n\tattribute\x18\x01 \x01(\t\x12\x0e\n\x06\x61ny_of\x18\x02 \x03(\t\x12\x0f\n\x07none_of\x18\x03 \x03(\t\x12\x15\n\x08\x61t_least\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07\x61t_most\x18\x05 \x01(\x01H\x01\x88\x01\x01\x42\x0b\n\t_at_leastB\n\n\x08_at_most\"\xac\x03\n\x05Query\x12\x0e\n\x06vector\x18\x01 \x03(\x02\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12\x34\n\x0fnovelty_profile\x18\x03 \x01(\x0b\x32\x1b.backlist.v1.NoveltyProfile\x12\x15\n\rseen_item_ids\x18\x04 \x03(\t\x12\x18\n\x10unknown_item_ids\x18\x05 \x03(\t\x12#\n\x06source\x18\x06 \x01(\x0e\x32\x13.backlist.v1.Source\x12\x16\n\x0erescorer_state\x18\x07 \x01(\x0c\x12\x19\n\x11last_item_unknown\x18\x08 \x01(\x08\x12.\n\x06\x62oosts\x18\t \x03(\x0b\x32\x1e.backlist.v1.Query.BoostsEntry\x12\x19\n\x11\x64isliked_item_ids\x18\n \x03(\t\x12\x1a\n\x12low_rated_item_ids\x18\x0b \x03(\t\x12\x0f\n\x07user_id\x18\x0c \x01(\t\x12\x16\n\x0esession_length\x18\r \x01(\r\x1a-\n\x0b\x42oostsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\".\n\x0eNoveltyProfile\x12\x0c\n\x04mean\x18\x01 \x01(\x02\x12\x0e\n\x06spread\x18\x02 \x01(\x02\"y\n\x04Item\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x02\x12\x11\n\trelevance\x18\x03 \x01(\x02\x12\x0f\n\x07novelty\x18\x04 \x01(\x02\x12\x1d\n\x10predicted_rating\x18\x05 \x01(\x02H\x00\x88\x01\x01\x42\x13\n\x11_predicted_rating*F\n\x06Source\x12\x16\n\x12SOURCE_UNSPECIFIED\x10\x00\x12\t\n\x05MODEL\x10\x01\x12\x0b\n\x07\x46OLD_IN\x10\x02\x12\x0c\n\x08\x46\x41LLBACK\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,32 +35,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SUBJECT_ATTRIBUTESENTRY']._serialized_options = b'8\001'
   _globals['_QUERY_BOOSTSENTRY']._loaded_options = None
   _globals['_QUERY_BOOSTSENTRY']._serialized_options = b'8\001'
-  _globals['_SOURCE']._serialized_start=1585
-  _globals['_SOURCE']._serialized_end=1655
+  _globals['_SOURCE']._serialized_start=1796
+  _globals['_SOURCE']._serialized_end=1866
   _globals['_SUBJECT']._serialized_start=41
-  _globals['_SUBJECT']._serialized_end=250
-  _globals['_SUBJECT_ATTRIBUTESENTRY']._serialized_start=201
-  _globals['_SUBJECT_ATTRIBUTESENTRY']._serialized_end=250
-  _globals['_EVENT']._serialized_start=252
-  _globals['_EVENT']._serialized_end=336
-  _globals['_NOVELTY']._serialized_start=339
-  _globals['_NOVELTY']._serialized_end=652
-  _globals['_NOVELTY_MODE']._serialized_start=495
-  _globals['_NOVELTY_MODE']._serialized_end=562
-  _globals['_NOVELTY_SCORING']._serialized_start=564
-  _globals['_NOVELTY_SCORING']._serialized_end=644
-  _globals['_FILTER']._serialized_start=655
-  _globals['_FILTER']._serialized_end=886
-  _globals['_FILTER_EXCLUDESEEN']._serialized_start=814
-  _globals['_FILTER_EXCLUDESEEN']._serialized_end=886
-  _globals['_CONDITION']._serialized_start=889
-  _globals['_CONDITION']._serialized_end=1022
-  _globals['_QUERY']._serialized_start=1025
-  _globals['_QUERY']._serialized_end=1412
-  _globals['_QUERY_BOOSTSENTRY']._serialized_start=1367
-  _globals['_QUERY_BOOSTSENTRY']._serialized_end=1412
-  _globals['_NOVELTYPROFILE']._serialized_start=1414
-  _globals['_NOVELTYPROFILE']._serialized_end=1460
-  _globals['_ITEM']._serialized_start=1462
-  _globals['_ITEM']._serialized_end=1583
+  _globals['_SUBJECT']._serialized_end=294
+  _globals['_SUBJECT_ATTRIBUTESENTRY']._serialized_start=245
+  _globals['_SUBJECT_ATTRIBUTESENTRY']._serialized_end=294
+  _globals['_EVENT']._serialized_start=297
+  _globals['_EVENT']._serialized_end=484
+  _globals['_EVENT_TYPE']._serialized_start=402
+  _globals['_EVENT_TYPE']._serialized_end=464
+  _globals['_NOVELTY']._serialized_start=487
+  _globals['_NOVELTY']._serialized_end=800
+  _globals['_NOVELTY_MODE']._serialized_start=643
+  _globals['_NOVELTY_MODE']._serialized_end=710
+  _globals['_NOVELTY_SCORING']._serialized_start=712
+  _globals['_NOVELTY_SCORING']._serialized_end=792
+  _globals['_FILTER']._serialized_start=803
+  _globals['_FILTER']._serialized_end=1056
+  _globals['_FILTER_EXCLUDESEEN']._serialized_start=984
+  _globals['_FILTER_EXCLUDESEEN']._serialized_end=1056
+  _globals['_CONDITION']._serialized_start=1059
+  _globals['_CONDITION']._serialized_end=1192
+  _globals['_QUERY']._serialized_start=1195
+  _globals['_QUERY']._serialized_end=1623
+  _globals['_QUERY_BOOSTSENTRY']._serialized_start=1578
+  _globals['_QUERY_BOOSTSENTRY']._serialized_end=1623
+  _globals['_NOVELTYPROFILE']._serialized_start=1625
+  _globals['_NOVELTYPROFILE']._serialized_end=1671
+  _globals['_ITEM']._serialized_start=1673
+  _globals['_ITEM']._serialized_end=1794
 # @@protoc_insertion_point(module_scope)

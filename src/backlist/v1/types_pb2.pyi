@@ -28,7 +28,7 @@ class _SourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Source.ValueTy
     SOURCE_UNSPECIFIED: _Source.ValueType  # 0
     """Not set."""
     MODEL: _Source.ValueType  # 1
-    """An encoded session, or a trained user."""
+    """An encoded session, a trained user, or both."""
     FOLD_IN: _Source.ValueType  # 2
     """A user vector worked out for this call from a history or from attributes."""
     FALLBACK: _Source.ValueType  # 3
@@ -42,7 +42,7 @@ class Source(_Source, metaclass=_SourceEnumTypeWrapper):
 SOURCE_UNSPECIFIED: Source.ValueType  # 0
 """Not set."""
 MODEL: Source.ValueType  # 1
-"""An encoded session, or a trained user."""
+"""An encoded session, a trained user, or both."""
 FOLD_IN: Source.ValueType  # 2
 """A user vector worked out for this call from a history or from attributes."""
 FALLBACK: Source.ValueType  # 3
@@ -84,15 +84,16 @@ class Subject(_message.Message):
     HISTORY_FIELD_NUMBER: _builtins.int
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
     VISITOR_ID_FIELD_NUMBER: _builtins.int
+    SESSION_EVENTS_FIELD_NUMBER: _builtins.int
     user_id: _builtins.str
-    """A user of the event log. Session models know no users."""
+    """A user of the event log."""
     visitor_id: _builtins.str
     """Any lasting id of the visitor, such as a cookie. It only keeps them on one side
     of a canary. Without it, `user_id` does that, or else their first item.
     """
     @_builtins.property
     def session(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Item ids of the current visit, oldest first. At most 10,000, with `history`."""
+        """Item ids of the current visit, oldest first. At most 10,000, with the events below."""
 
     @_builtins.property
     def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]:
@@ -102,6 +103,12 @@ class Subject(_message.Message):
     def attributes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Facts about the user, named as in the trainer's `--users` file. At most 100."""
 
+    @_builtins.property
+    def session_events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]:
+        """In place of `session`: the current visit with its times and types. An event
+        that has a rating counts as part of `history`.
+        """
+
     def __init__(
         self,
         *,
@@ -110,10 +117,11 @@ class Subject(_message.Message):
         history: _abc.Iterable[Global___Event] | None = ...,
         attributes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         visitor_id: _builtins.str = ...,
+        session_events: _abc.Iterable[Global___Event] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "history", b"history", "session", b"session", "user_id", b"user_id", "visitor_id", b"visitor_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "history", b"history", "session", b"session", "session_events", b"session_events", "user_id", b"user_id", "visitor_id", b"visitor_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -121,13 +129,41 @@ Global___Subject: _TypeAlias = Subject  # noqa: Y015
 
 @_typing.final
 class Event(_message.Message):
-    """One past interaction with an item."""
+    """One interaction with an item."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    class _Type:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _TypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Event._Type.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        TYPE_UNSPECIFIED: Event._Type.ValueType  # 0
+        """Not known."""
+        VIEW: Event._Type.ValueType  # 1
+        """Anything short of the two below, such as a click."""
+        CART: Event._Type.ValueType  # 2
+        """Put in the cart, or on a wish list."""
+        PURCHASE: Event._Type.ValueType  # 3
+        """Bought."""
+
+    class Type(_Type, metaclass=_TypeEnumTypeWrapper):
+        """What the visitor did."""
+
+    TYPE_UNSPECIFIED: Event.Type.ValueType  # 0
+    """Not known."""
+    VIEW: Event.Type.ValueType  # 1
+    """Anything short of the two below, such as a click."""
+    CART: Event.Type.ValueType  # 2
+    """Put in the cart, or on a wish list."""
+    PURCHASE: Event.Type.ValueType  # 3
+    """Bought."""
 
     ITEM_ID_FIELD_NUMBER: _builtins.int
     RATING_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
     item_id: _builtins.str
     """The item."""
     rating: _builtins.float
@@ -135,19 +171,22 @@ class Event(_message.Message):
     dislike, and keeps the item out of the list.
     """
     time: _builtins.float
-    """Seconds since 1970. A history is sorted by time if every event has one,
-    and is otherwise taken as oldest first.
+    """Seconds since 1970. Events are sorted by time if each of their list has one,
+    and are otherwise taken as oldest first.
     """
+    type: Global___Event.Type.ValueType
+    """`srgnn` uses it if its log had event types."""
     def __init__(
         self,
         *,
         item_id: _builtins.str = ...,
         rating: _builtins.float | None = ...,
         time: _builtins.float | None = ...,
+        type: Global___Event.Type.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rating", b"_rating", "_time", b"_time", "rating", b"rating", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rating", b"_rating", "_time", b"_time", "item_id", b"item_id", "rating", b"rating", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rating", b"_rating", "_time", b"_time", "item_id", b"item_id", "rating", b"rating", "time", b"time", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rating: _TypeAlias = _typing.Literal["rating"]  # noqa: Y015
     _WhichOneofArgType__rating: _TypeAlias = _typing.Literal["_rating", b"_rating"]  # noqa: Y015
@@ -278,7 +317,7 @@ class Filter(_message.Message):
         for those of baskets and of users.
         """
         NONE: Filter._ExcludeSeen.ValueType  # 1
-        """Repeats are welcome."""
+        """Repeats are welcome, and are scored by how often and how lately they were chosen."""
         LAST: Filter._ExcludeSeen.ValueType  # 2
         """The latest item."""
         ALL: Filter._ExcludeSeen.ValueType  # 3
@@ -292,7 +331,7 @@ class Filter(_message.Message):
     for those of baskets and of users.
     """
     NONE: Filter.ExcludeSeen.ValueType  # 1
-    """Repeats are welcome."""
+    """Repeats are welcome, and are scored by how often and how lately they were chosen."""
     LAST: Filter.ExcludeSeen.ValueType  # 2
     """The latest item."""
     ALL: Filter.ExcludeSeen.ValueType  # 3
@@ -302,8 +341,14 @@ class Filter(_message.Message):
     ALLOW_ITEM_IDS_FIELD_NUMBER: _builtins.int
     CONDITIONS_FIELD_NUMBER: _builtins.int
     EXCLUDE_SEEN_FIELD_NUMBER: _builtins.int
+    REPEATS_ONLY_FIELD_NUMBER: _builtins.int
     exclude_seen: Global___Filter.ExcludeSeen.ValueType
     """Which of the subject's own items to leave out."""
+    repeats_only: _builtins.bool
+    """Only items that the subject chose before this session, for a "buy again" row.
+    The list may be short or empty, and every mode has an x of 1. With ALL, or in
+    `SimilarItems`, it is INVALID_ARGUMENT.
+    """
     @_builtins.property
     def exclude_item_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Never these. At most 100,000."""
@@ -323,10 +368,11 @@ class Filter(_message.Message):
         allow_item_ids: _abc.Iterable[_builtins.str] | None = ...,
         conditions: _abc.Iterable[Global___Condition] | None = ...,
         exclude_seen: Global___Filter.ExcludeSeen.ValueType = ...,
+        repeats_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_item_ids", b"allow_item_ids", "conditions", b"conditions", "exclude_item_ids", b"exclude_item_ids", "exclude_seen", b"exclude_seen"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_item_ids", b"allow_item_ids", "conditions", b"conditions", "exclude_item_ids", b"exclude_item_ids", "exclude_seen", b"exclude_seen", "repeats_only", b"repeats_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -420,6 +466,8 @@ class Query(_message.Message):
     BOOSTS_FIELD_NUMBER: _builtins.int
     DISLIKED_ITEM_IDS_FIELD_NUMBER: _builtins.int
     LOW_RATED_ITEM_IDS_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    SESSION_LENGTH_FIELD_NUMBER: _builtins.int
     model_version: _builtins.str
     """The only version whose items this vector can be compared with."""
     source: Global___Source.ValueType
@@ -428,6 +476,10 @@ class Query(_message.Message):
     """What a model needs to score beyond the inner product. Opaque."""
     last_item_unknown: _builtins.bool
     """Set if the subject's latest item is one that the model does not know."""
+    user_id: _builtins.str
+    """The subject's user, if the model knows them."""
+    session_length: _builtins.int
+    """How many of the last `seen_item_ids` are of the current visit."""
     @_builtins.property
     def vector(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Its inner product with an item's vector retrieves the item."""
@@ -470,10 +522,12 @@ class Query(_message.Message):
         boosts: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         disliked_item_ids: _abc.Iterable[_builtins.str] | None = ...,
         low_rated_item_ids: _abc.Iterable[_builtins.str] | None = ...,
+        user_id: _builtins.str = ...,
+        session_length: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["novelty_profile", b"novelty_profile"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boosts", b"boosts", "disliked_item_ids", b"disliked_item_ids", "last_item_unknown", b"last_item_unknown", "low_rated_item_ids", b"low_rated_item_ids", "model_version", b"model_version", "novelty_profile", b"novelty_profile", "rescorer_state", b"rescorer_state", "seen_item_ids", b"seen_item_ids", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "vector", b"vector"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boosts", b"boosts", "disliked_item_ids", b"disliked_item_ids", "last_item_unknown", b"last_item_unknown", "low_rated_item_ids", b"low_rated_item_ids", "model_version", b"model_version", "novelty_profile", b"novelty_profile", "rescorer_state", b"rescorer_state", "seen_item_ids", b"seen_item_ids", "session_length", b"session_length", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "user_id", b"user_id", "vector", b"vector"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from backlist.core import novelty
 from backlist.core.arrays import Ragged
+from backlist.core.contexts import Contexts
 from backlist.core.graphs import REPEAT_LEVELS, build_graphs
 from backlist.core.histories import distinct_with_ratings, history_weights
 from backlist.core.topk import push, sort_heap
@@ -34,7 +35,7 @@ def test_ragged_rows_behave_like_lists(lists):
 @given(sessions, st.integers(1, 12))
 def test_packed_graphs_equal_a_slow_reference(lists, max_clicks):
     clicks = Ragged.of(lists)
-    graphs = build_graphs(clicks.values, clicks.offsets[:-1], clicks.offsets[1:], max_clicks)
+    graphs = build_graphs(Contexts.of_sessions(clicks), max_clicks)
     for number, whole in enumerate(lists):
         session = whole[-max_clicks:]
         nodes = np.flatnonzero(graphs.sessions == number)

@@ -30,6 +30,7 @@ def changed(name, change):
         changed("items", lambda items: -items - 1),
         changed("items", lambda items: items.astype(np.float32)),
         changed("last", lambda last: last - 2),
+        changed("users", lambda users: users + 10**6),
         changed("sources", lambda sources: sources * 0),
         lambda packed: setattr(packed, "tensors", packed.tensors[:-1]),
         lambda packed: packed.Clear(),
@@ -37,7 +38,11 @@ def changed(name, change):
 )
 @pytest.mark.parametrize("dislikes", [[], [{"item_id": "B0120", "rating": -1}]])
 def test_packed_queries_arrive_whole_or_are_refused(model, damage, dislikes):
-    subjects = [Subject(session=[*SESSION, "?"]), Subject(), Subject(session=["!", "B0060"], history=dislikes)]
+    subjects = [
+        Subject(session=[*SESSION, "?"]),
+        Subject(user_id="U1"),
+        Subject(session=["!", "B0060"], history=dislikes),
+    ]
     queries, unknown = model.encoder.encode_messages(subjects)
     packed = pack_queries(queries, unknown)
     assert repr(unpack_queries(model.ranker.bundle, packed, 3)) == repr((queries, [["?"], [], ["!"]]))

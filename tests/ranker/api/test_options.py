@@ -19,4 +19,4 @@ def test_cached_options_equal_those_that_are_read_afresh(store):
     for count, exclude_seen, novelty in [*product((None, 5), (None, "none", "last"), novelties)] * 2:
         request = recommend_request("pnw", count=count, exclude_seen=exclude_seen, **novelty)
         expected = read_options(manifest, request.count, request.novelty, request.filter)
-        assert repr(reader.read(request, request.filter.exclude_seen)) == repr(expected)
+        assert repr(reader.read(request, request.filter if exclude_seen else None)) == repr(expected)

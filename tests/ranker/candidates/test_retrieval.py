@@ -39,7 +39,8 @@ def index_of(store):
 def as_queries(embeddings):
     count, embeddings.sources[:] = len(embeddings.vectors), Source.MODEL
     nothing, seen = Ragged.empty(count), Ragged.of([[0]] * count)
-    return Queries(embeddings, seen, np.full(count, -1), nothing, np.ones((count, 2), np.float32), nothing)
+    unknown, profiles = np.full(count, -1), np.ones((count, 2), np.float32)
+    return Queries(embeddings, seen, unknown, nothing, profiles, nothing, unknown, seen.lengths)
 
 
 def stored_form(index):

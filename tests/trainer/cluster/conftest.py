@@ -51,7 +51,7 @@ def s3(tmp_path_factory):
     def writable():
         try:
             Blobs(f"s3://{BUCKET}").write("ready", b"yes")  # The first write makes the bucket.
-        except (BacklistError, FileNotFoundError):
+        except BacklistError, FileNotFoundError:
             return False
         return True
 

@@ -19,8 +19,14 @@ def cases_in(shop, method):
     test = pd.read_csv(shop / "test.csv")
     if method != "srgnn":
         return [({"user_id": user}, set(items)) for user, items in test.groupby("user_id").item_id]
-    sessions = test.groupby("session_id").item_id.agg(list)
-    return [({"session": items[:at]}, {items[at]}) for items in sessions for at in range(1, len(items))]
+    known, cases = set(pd.read_csv(shop / "train.csv").user_id), []
+    test["event"] = test.rename(columns={"timestamp": "time"})[["item_id", "time"]].to_dict("records")
+    for _, rows in test.groupby("session_id"):
+        user, events = rows.user_id.iloc[0], list(rows.event)
+        history = list(test.event[(test.user_id == user) & (test.timestamp < rows.timestamp.min())])
+        for at in range(0 if history or user in known else 1, len(events)):
+            cases.append(({"user_id": user, "history": history, "session": events[:at]}, {events[at]["item_id"]}))
+    return cases
 
 
 @pytest.mark.parametrize("method", METHODS)

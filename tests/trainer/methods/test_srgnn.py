@@ -4,13 +4,14 @@ import pytest
 import torch
 
 from backlist.core.arrays import Ragged
+from backlist.core.contexts import Contexts
 from backlist.core.graphs import build_graphs
 from backlist.core.onnx import OnnxSession
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.common.negatives import NegativeSampler, log_sum_of_negatives
 from backlist_trainer.methods.srgnn.corrections import FLOORS, Corrected, floors_by_age
-from backlist_trainer.methods.srgnn.examples import exportable, graph_tensors
-from backlist_trainer.methods.srgnn.networks import FastNetwork, PublishedNetwork
+from backlist_trainer.methods.srgnn.inputs import Inputs, exportable
+from backlist_trainer.methods.srgnn.networks import GRAPH_INPUTS, SIDE_INPUTS, FastNetwork, PublishedNetwork
 from backlist_trainer.methods.srgnn.sampled_softmax import plan_step, sampled_loss
 from backlist_trainer.publishing.onnx import export_onnx
 from backlist_trainer.readers.dataset import read_dataset
@@ -19,22 +20,25 @@ from support import SESSION, ids, plan
 
 
 def graphs_of(sessions):
-    clicks = Ragged.of(sessions)
-    return build_graphs(clicks.values, clicks.offsets[:-1], clicks.offsets[1:], 12)
+    return build_graphs(Contexts.of_sessions(Ragged.of(sessions)), 12)
 
 
-@pytest.mark.parametrize(
-    "make", [lambda: Corrected(FastNetwork(8, 12, 12.0), floors_by_age(6, 12)), lambda: PublishedNetwork(9)]
-)
-def test_the_onnx_export_equals_torch(make):
+@pytest.mark.parametrize("variant", ["plain", "with sides", "published"])
+def test_the_onnx_export_equals_torch(variant):
     torch.manual_seed(0)
-    module, vectors = make(), torch.nn.functional.normalize(torch.randn(30, 9)).numpy()
-    network = OnnxSession(export_onnx(exportable(module, vectors)))
+    with_sides, vectors = variant == "with sides", torch.nn.functional.normalize(torch.randn(30, 9))
+    module = Corrected(FastNetwork(8, 12, 12.0, with_sides), floors_by_age(6, 12))
+    module = PublishedNetwork(9) if variant == "published" else module
+    for parameter in module.parameters():  # Many start at 0, which would hide their part.
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    network = OnnxSession(export_onnx(exportable(module, vectors.numpy(), with_sides)))
     for sessions in ([[3]], [[1, 1]], [[1, 2, 1, 3], [4], list(range(20))], [[5]] * 7):
-        graphs = graphs_of(sessions)
-        outputs = network({"nodes": vectors[graphs.items], **graphs._asdict()})
-        expected = module(torch.from_numpy(vectors[graphs.items]), *graph_tensors(graphs, Worker()))
-        for name, tensor in zip(("queries", "boosts"), expected, strict=True):
+        contexts, graphs = Contexts.of_sessions(Ragged.of(sessions)), graphs_of(sessions)
+        arguments = [vectors[graphs.items], *Inputs.of(contexts, graphs, with_sides, Worker()).arguments(vectors)]
+        outputs = network(
+            {name: own.numpy() for name, own in zip(("nodes", *GRAPH_INPUTS, *SIDE_INPUTS), arguments, strict=False)}
+        )
+        for name, tensor in zip(("queries", "boosts"), module(*arguments), strict=True):
             np.testing.assert_allclose(outputs[name], tensor.detach(), atol=1e-4)
 
 

@@ -32,7 +32,7 @@ def test_a_loss_that_drifts_over_the_validation_period_gives_a_cautious_x():
 def test_calibration_sees_the_lists_that_a_server_gives(dataset, method):
     predictions = trained(dataset, method).validation
     for mode in MODES:
-        options = resolve_options(predictions.bundle.manifest, mode=mode)
+        options = resolve_options(predictions.bundle.manifest, mode=mode)._replace(kind_xs=())
         served, seen = predictions.served(options), next(predictions.lists("long_tail", 20, [options.x]))
         shared = (served.items[:, :, np.newaxis] == seen.items[:, np.newaxis]).any(2)
         assert shared[predictions.encoded.sources != Source.FALLBACK].mean() > 0.99

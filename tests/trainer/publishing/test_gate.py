@@ -124,8 +124,9 @@ def test_item_ids_in_another_spelling_are_refused(events, items, live):
     assert "knows only 0% of the stable version's items" in objection
 
 
-def test_a_forgotten_method_is_refused(events, items, live):
-    release = backlist.train(events, store=live.location, model="pnw", items=items, settings={"epochs": 1})
+def test_a_method_that_forgets_the_users_is_refused(events, items, live):
+    settings = {"epochs": 1, "know_users": False}
+    release = backlist.train(events, method="srgnn", store=live.location, model="pnw", items=items, settings=settings)
     assert release.objections == [
         "unlike the stable version it would give every user_id the fallback (pass --method pnw, not srgnn)"
     ]

@@ -14,6 +14,7 @@ class UserEmbedder(ABC):
 
     def __init__(self, bundle: Bundle) -> None:
         self._histories, self._trained = bundle.histories, bundle.user_vectors
+        self._session_weight = bundle.manifest.ranking.session_weight
 
     @abstractmethod
     def fold_in(self, subjects: Subjects) -> tuple[Floats, Floats, Mask]:
@@ -37,4 +38,13 @@ class UserEmbedder(ABC):
                 states * known[:, np.newaxis],
             )
             embeddings.sources[rows] = np.where(known, Source.FOLD_IN.value, Source.FALLBACK.value)
+            self._follow_sessions(subjects, embeddings.vectors)
         return embeddings
+
+    def _follow_sessions(self, subjects: Subjects, vectors: Floats) -> None:
+        """Moves the vectors of subjects with a past toward those of their sessions, which that past would drown."""
+        odds = self._session_weight * subjects.session.lengths
+        rows = np.flatnonzero(odds * (self._histories.trained_lengths(subjects.users) + subjects.history.lengths))
+        if len(rows):
+            alone = self.fold_in((subjects if len(rows) == len(subjects) else subjects.take(rows)).as_strangers())[0]
+            vectors[rows] += (alone - vectors[rows]) * (odds / (1 + odds))[rows, np.newaxis]

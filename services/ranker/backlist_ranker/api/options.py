@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import lru_cache, partial
-from typing import TypeVar
 
 from backlist.bundle.manifest import Manifest
 from backlist.core.choices import ExcludeSeen, Mode, Scoring
@@ -10,8 +9,6 @@ from backlist.errors import InputError
 from backlist.rpc.converters import ListRequest
 from backlist.v1 import types_pb2 as pb
 from backlist_ranker.selection.options import Options, resolve_options
-
-Choice = TypeVar("Choice")
 
 _CACHED_OPTIONS = 256
 _MODES: dict[int, Mode] = {pb.Novelty.ACCURATE: "accurate", pb.Novelty.BALANCED: "balanced", pb.Novelty.NOVEL: "novel"}
@@ -27,7 +24,7 @@ SCORING_NUMBERS = {name: pb.Novelty.Scoring.Value(name.upper()) for name in _SCO
 
 def read_options(manifest: Manifest, count: int, novelty: pb.Novelty, filter_: pb.Filter) -> Options:
     """Returns the request's options, completed with the model's defaults."""
-    return _resolve(manifest, count, filter_.exclude_seen, *_novelty_fields(novelty))
+    return _resolve(manifest, count, filter_.exclude_seen, filter_.repeats_only, *_novelty_fields(novelty))
 
 
 class OptionsReader:
@@ -36,11 +33,12 @@ class OptionsReader:
     def __init__(self, manifest: Manifest) -> None:
         self._resolve = lru_cache(_CACHED_OPTIONS)(partial(_resolve, manifest))
 
-    def read(self, request: ListRequest, exclude_seen: int) -> Options:
-        """Returns the request's options. `exclude_seen` is its filter's, or 0 if it has no filter."""
+    def read(self, request: ListRequest, filter_: pb.Filter | None) -> Options:
+        """Returns the request's options. The filter is its own, or None if it has none."""
+        of_filter = (0, False) if filter_ is None else (filter_.exclude_seen, filter_.repeats_only)
         if request.HasField("novelty"):
-            return self._resolve(request.count, exclude_seen, *_novelty_fields(request.novelty))
-        return self._resolve(request.count, exclude_seen)
+            return self._resolve(request.count, *of_filter, *_novelty_fields(request.novelty))
+        return self._resolve(request.count, *of_filter)
 
 
 def _novelty_fields(novelty: pb.Novelty) -> tuple[int, float | None, int, int, bool]:
@@ -52,6 +50,7 @@ def _resolve(
     manifest: Manifest,
     count: int,
     exclude_seen: int,
+    repeats_only: bool,
     pool: int = 0,
     x: float | None = None,
     mode: int = 0,
@@ -67,10 +66,11 @@ def _resolve(
         _choice("scoring", scoring, _SCORINGS),
         _choice("exclude_seen", exclude_seen, _EXCLUDE_SEEN),
         by_relevance,
+        repeats_only,
     )
 
 
-def _choice(field: str, number: int, choices: Mapping[int, Choice]) -> Choice | None:
+def _choice[Choice](field: str, number: int, choices: Mapping[int, Choice]) -> Choice | None:
     if number and number not in choices:
         raise InputError(f"{number} is no {field}")
     return choices.get(number)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,16 +11,16 @@ from backlist.core.arrays import Ints, Mask
 from backlist.core.ids import rows_in
 from backlist.core.queries import Queries
 from backlist.errors import BacklistError, VersionNotLoadedError
-from backlist.rpc.converters import ListResponse, UnknownIds, positions_by_key, read_queries, read_subjects
+from backlist.rpc.converters import ListRequest, ListResponse, UnknownIds, positions_by_key, read_queries
+from backlist.rpc.subjects import read_subjects
 from backlist.v1 import ranker_pb2 as pb
 from backlist.v1.types_pb2 import Filter
-from backlist_ranker.api.validation import Message, ValidatedRecommend, ValidatedRequest
+from backlist_ranker.api.validation import ValidatedRecommend, ValidatedRequest
 from backlist_ranker.api.version import LoadedVersion
 from backlist_ranker.pipeline import Ranker
 from backlist_ranker.selection.dial import Lists
 from backlist_ranker.selection.options import Options
 
-Value = TypeVar("Value")
 # Takes the positions of the requests that ask alike, their options and their eligible items.
 MakeLists = Callable[[list[int], Options, Mask | None], Lists]
 
@@ -149,7 +149,7 @@ class Recommender:
                 self._observer.served(version.ranker.bundle, lists, events, sum(map(len, own_unknown)))
 
 
-def _by_version(
+def _by_version[Message: ListRequest, Value](
     requests: Sequence[ValidatedRequest[Message]], values: Sequence[Value]
 ) -> Iterator[tuple[LoadedVersion[Any], list[ValidatedRequest[Message]], list[Value]]]:
     """Groups the requests by version, each with the value that stands beside it."""

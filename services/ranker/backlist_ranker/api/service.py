@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from backlist.errors import BacklistError, DeadlineError
 from backlist.rpc import costs
-from backlist.rpc.converters import ListResponse
+from backlist.rpc.converters import ListRequest, ListResponse
 from backlist.serving.invoke import Handler
 from backlist.serving.load.admission import Call
 from backlist.serving.load.batching import MAX_JOINED, Batcher
@@ -19,12 +19,10 @@ from backlist.serving.model_watcher import ModelWatcher
 from backlist.v1 import ranker_pb2 as pb
 from backlist_ranker.api.deadlines import encoder_timeout
 from backlist_ranker.api.recommender import Encoded, Recommender
-from backlist_ranker.api.validation import Message, RequestValidator, ValidatedRecommend, ValidatedRequest
+from backlist_ranker.api.validation import RequestValidator, ValidatedRecommend, ValidatedRequest
 from backlist_ranker.api.version import LoadedVersion
 from backlist_ranker.telemetry.impressions import ImpressionLog
 from backlist_ranker.telemetry.monitoring import ListMonitor
-
-Response = TypeVar("Response", bound=ListResponse)
 
 _ENCODER_LATE = DeadlineError("no answer from the encoder within the call's deadline")
 
@@ -146,7 +144,7 @@ class RankerService:
         self._record(requests, batch.responses)
         return batch
 
-    def _batcher(
+    def _batcher[Message: ListRequest, Response: ListResponse](
         self, answer: Callable[[Sequence[ValidatedRequest[Message]]], Sequence[Response]], *, blocks: bool = False
     ) -> Batcher[ValidatedRequest[Message], Response]:
         def work(requests: Sequence[ValidatedRequest[Message]]) -> Sequence[Response]:
@@ -164,7 +162,7 @@ class RankerService:
             self._impressions.write(sent)
 
 
-async def _joined_or_alone(
+async def _joined_or_alone[Message: ListRequest, Response: ListResponse](
     validate: Callable[[Message], ValidatedRequest[Message]],
     batcher: Batcher[ValidatedRequest[Message], Response],
     message: Message,

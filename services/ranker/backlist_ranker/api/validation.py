@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from backlist import limits
 from backlist.errors import BacklistError, InputError
@@ -16,14 +16,12 @@ from backlist.v1.types_pb2 import Filter
 from backlist_ranker.api.version import LoadedVersion
 from backlist_ranker.selection.options import Options
 
-Message = TypeVar("Message", bound=ListRequest)
-
 # Similar items are retrieved several times as deep as their pool.
 _SIMILAR_COST_PER_CANDIDATE = 4
 
 
 @dataclass(slots=True)
-class ValidatedRequest(Generic[Message]):
+class ValidatedRequest[Message: ListRequest]:
     """Holds a request that has passed its checks, with what they found out."""
 
     message: Message
@@ -35,7 +33,7 @@ class ValidatedRequest(Generic[Message]):
     deadline: float = math.inf  # On the clock of `time.monotonic`.
     abandoned: bool = False  # Set once it was answered without the encoder, so that it gets no second list.
 
-    def with_earlier_version(self) -> "ValidatedRequest[Message]":
+    def with_earlier_version(self) -> ValidatedRequest[Message]:
         """Returns the same request, validated for the first version that it falls back on."""
         return _validate(self.message, self.events, self.versions[1:], self.deadline)
 
@@ -86,19 +84,20 @@ class RequestValidator:
     def similar_items(self, message: pb.SimilarItemsRequest) -> ValidatedRequest[pb.SimilarItemsRequest]:
         """Validates a `SimilarItems` request."""
         request = _validate(message, 1, self._models.resolve(message.model, message.version, message.label))
+        if request.options.repeats_only:
+            raise InputError("repeats_only needs a subject, which SimilarItems does not have")
         request.cost += (_SIMILAR_COST_PER_CANDIDATE - 1) * request.options.pool
         return request
 
 
-def _validate(
+def _validate[Message: ListRequest](
     message: Message, events: int, versions: Sequence[LoadedVersion[Any]], deadline: float = math.inf
 ) -> ValidatedRequest[Message]:
     version, cost = versions[0], costs.subject_cost(events)
-    filter_, exclude_seen = None, 0
+    filter_ = None
     if message.HasField("filter"):
         filter_ = message.filter
         version.ranker.filter.check(filter_)
         cost += costs.filter_cost(filter_)
-        exclude_seen = filter_.exclude_seen
-    options = version.options.read(message, exclude_seen)
+    options = version.options.read(message, filter_)
     return ValidatedRequest(message, events, versions, options, filter_, cost + options.pool, deadline)

@@ -1,7 +1,7 @@
 """Holds a loaded version: its ranker, and its encoder wherever that runs."""
 
 from collections.abc import Sequence
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -23,10 +23,7 @@ class SubjectEncoder(Protocol):
         """Returns each subject's query and its unknown ids. `deadline` is by `time.monotonic`."""
 
 
-AnyEncoder = TypeVar("AnyEncoder", bound=SubjectEncoder, covariant=True)
-
-
-class LoadedVersion(Generic[AnyEncoder]):
+class LoadedVersion[AnyEncoder: SubjectEncoder]:
     """Holds everything that answers for one version, warmed up."""
 
     def __init__(self, ranker: Ranker, encoder: AnyEncoder) -> None:
@@ -36,7 +33,8 @@ class LoadedVersion(Generic[AnyEncoder]):
         options = Options(1, 1, 0.5, "long_tail", "all", pool_x=0.5)
         queries = ranker.blank_queries(Subjects.of_users(np.array([UNKNOWN])))
         queries.embeddings.sources[0] = Source.MODEL
-        for lists in (ranker.rank(queries, options), ranker.similar(np.array([0, UNKNOWN]), options)):
+        repeats = ranker.rank(queries, options._replace(repeats_only=True))
+        for lists in (ranker.rank(queries, options), repeats, ranker.similar(np.array([0, UNKNOWN]), options)):
             self.writer.write(lists, [[] for _ in lists.sizes], options, [pb.RecommendResponse() for _ in lists.sizes])
 
     def block(self, item_ids: frozenset[str]) -> None:

@@ -1,7 +1,7 @@
 """Proposes each query's candidates: the permitted items that are worth scoring exactly."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -26,7 +26,7 @@ class Candidates:
     boosts: Floats  # [len(items.values)], what the query adds to each item's logit.
 
     @classmethod
-    def gathered(cls, parts: list[tuple[Ints, "Candidates"]], count: int) -> "Candidates":
+    def gathered(cls, parts: list[tuple[Ints, Candidates]], count: int) -> Candidates:
         """Joins the candidates of some rows each into those of `count` rows. A later part replaces an earlier one."""
         rows = np.concatenate([rows for rows, _ in parts])
         lengths = np.concatenate([own.items.lengths for _, own in parts])
@@ -38,7 +38,7 @@ class Candidates:
             Ragged(items.values[positions], offsets), np.concatenate([own.boosts for _, own in parts])[positions]
         )
 
-    def merged(self, others: "Candidates") -> "Candidates":
+    def merged(self, others: Candidates) -> Candidates:
         """Adds those of the others that each query does not have yet."""
         new = ~others.items.found_in(self.items)
         added = others.items.where(new)
@@ -98,6 +98,10 @@ class Retriever:
         best = _scan(queries.vectors, *items, choices, skipped.values, skipped.offsets, size)
         return self._permitted(queries, best, hidden, eligible, size)[0]
 
+    def boosted(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None) -> Candidates:
+        """Returns just each query's permitted boosted items."""
+        return self._permitted(queries, np.full((1, 1), -1), hidden, eligible, 0)[0]
+
     def among(self, queries: Embeddings, items: Ints) -> Candidates:
         """Returns just these items, [queries, items], so a boosted item that is not one of them stays out."""
         boosted = queries.boosted
@@ -116,6 +120,14 @@ class Retriever:
             proposed, boosted.values, boosted.offsets, queries.boosts, hidden.values, hidden.offsets, allowed, most
         )
         return Candidates(Ragged(items, offsets), boosts), found
+
+
+def with_items(queries: Embeddings, items: Ragged) -> Embeddings:
+    """Makes these distinct items candidates too, by giving a boost of 0 to those that have none."""
+    boosted = Candidates(queries.boosted, queries.boosts).merged(
+        Candidates(items, np.zeros(len(items.values), np.float32))
+    )
+    return replace(queries, boosted=boosted.items, boosts=boosted.boosts)
 
 
 def tilted(vectors: Floats, tilt: Tilt) -> Floats:

@@ -118,7 +118,7 @@ def _scale(sums: Floats) -> np.float32:
     places, highest, size = np.empty(_SCALE_ITEMS, np.int64), np.empty(_SCALE_ITEMS, np.float32), 0
     for place in _about_the_best(np.sqrt(np.sqrt(sums)), 3 * _SCALE_ITEMS // 2):
         size = push(places, highest, size, place, sums[place])
-    return np.float32(_SCALE_ITEMS / max(highest[:size].sum(), 1e-12))
+    return np.float32(_SCALE_ITEMS / max(float(highest[:size].sum()), 1e-12))
 
 
 @kernel

@@ -20,7 +20,7 @@ class Tilt(NamedTuple):
     bias: float = 1.0
     novelty: float = 0.0  # In the method's units, for each unit of log novelty.
 
-    def for_terms(self) -> "Tilt":
+    def for_terms(self) -> Tilt:
         """Returns the part by which a term proposes."""
         return Tilt(_TERMS_SHARE * self.bias, _TERMS_SHARE * self.novelty)
 

@@ -21,7 +21,7 @@ class ScoredCandidates:
     sizes: Ints  # [queries]
 
     @classmethod
-    def best(cls, candidates: Candidates, logits: Floats, size: int) -> "ScoredCandidates":
+    def best(cls, candidates: Candidates, logits: Floats, size: int) -> ScoredCandidates:
         """Keeps each query's `size` best candidates. `logits` stands beside `candidates.items.values`."""
         items = candidates.items
         return cls(*_best(items.values, logits, items.offsets[:-1], items.offsets[1:], size))
@@ -29,14 +29,14 @@ class ScoredCandidates:
     @classmethod
     def best_tilted(
         cls, candidates: Candidates, logits: Floats, size: int, offsets: Floats, tilt: Tilt
-    ) -> "ScoredCandidates":
+    ) -> ScoredCandidates:
         """Keeps the best by the logit plus the tilt's share of log novelty. They still stand in order of relevance."""
         if not tilt.novelty:
             return cls.best(candidates, logits, size)
         items = candidates.items
         return cls(*_best_tilted(items.values, logits, items.offsets, size, offsets, tilt.novelty))
 
-    def reordered(self, logits: Floats, size: int) -> "ScoredCandidates":
+    def reordered(self, logits: Floats, size: int) -> ScoredCandidates:
         """Keeps the `size` best of each row by other logits, [queries, pool]."""
         width = self.items.shape[1]
         starts = np.arange(0, self.items.size, width)
@@ -44,7 +44,7 @@ class ScoredCandidates:
             *_best(self.items.ravel(), logits.ravel(), starts, starts + self.sizes, min(size, width))
         )
 
-    def stretched(self, temperature: float) -> "ScoredCandidates":
+    def stretched(self, temperature: float) -> ScoredCandidates:
         """Scales each row's logits until the odds of its first item and its last are as Zipf's law has them."""
         spans = self.logits[:, 0] - self.logits[np.arange(len(self.sizes)), np.maximum(self.sizes - 1, 0)]
         factors = temperature * np.log(np.maximum(self.sizes, 1)) / np.where(spans > 0, spans, np.inf)
@@ -56,13 +56,13 @@ class ScoredCandidates:
         items = self.items[self.filled]
         return Candidates(Ragged(items, offsets_of(self.sizes)), np.zeros(len(items), np.float32))
 
-    def merged(self, others: "ScoredCandidates") -> "ScoredCandidates":
+    def merged(self, others: ScoredCandidates) -> ScoredCandidates:
         """Returns the union of each query's two pools."""
         own, theirs = (Candidates(one.as_candidates().items, one.logits[one.filled]) for one in (self, others))
         union = own.merged(theirs)
         return ScoredCandidates.best(union, union.boosts, int(union.items.lengths.max(initial=1)))
 
-    def replace(self, rows: Array, others: "ScoredCandidates") -> None:
+    def replace(self, rows: Array, others: ScoredCandidates) -> None:
         """Overwrites these rows."""
         self.items[rows], self.logits[rows], self.sizes[rows] = others.items, others.logits, others.sizes
 

@@ -24,10 +24,19 @@ class Evidence:
     """Holds what the terms score each query by, and what they may propose for it."""
 
     interests: Ragged  # The subject's items, oldest first, without those that it did not like.
+    session_lengths: Ints  # [queries], how many of the latest interests are of the current visit.
+    session_weight: float
     hidden: Ragged
     eligible: Mask  # [items]
     offsets: Floats  # [items, 2]
     tilt: Tilt
+
+    def weighted(self, decay: float, most: int) -> SparseRows:
+        """Returns at most this many of each subject's latest interests, with their weights."""
+        interests = self.interests
+        return SparseRows(
+            *_weighted(interests.values, interests.offsets, decay, most, self.session_lengths, self.session_weight)
+        )
 
     def proposals(self, number: int, weight: float, knee: float) -> Proposals:
         """Returns the rules for one term's proposals."""
@@ -43,8 +52,7 @@ class Neighbours:
 
     def propose(self, evidence: Evidence, candidates: Candidates, extra: int) -> tuple[Candidates, Floats]:
         """Adds the best neighbours to the candidates, and returns every candidate's neighbour score."""
-        interests = evidence.interests
-        sources = SparseRows(*_decayed(interests.values, interests.offsets, self.part.decay, _LATEST_ITEMS))
+        sources = evidence.weighted(self.part.decay, _LATEST_ITEMS)
         return spread(sources, self._table, candidates, evidence.proposals(extra, self.part.weight, _KNEE))
 
     def logits(self, scores: Floats) -> Floats:
@@ -68,9 +76,9 @@ class Content:
         self._inverted_index = SparseRows(items, offsets, part.values[rare] * part.scales[items] ** 2)
         self._weights = np.float32(part.weight) * part.scales
 
-    def profiles(self, interests: Ragged) -> SparseRows:
+    def profiles(self, evidence: Evidence) -> SparseRows:
         """Returns the unit vector of tokens of each subject."""
-        history = _decayed(interests.values, interests.offsets, self.part.decay, _LATEST_CONTENT)
+        history = evidence.weighted(self.part.decay, _LATEST_CONTENT)
         return SparseRows(*_summed(*history, *self._vectors, self.part.vocabulary_size))
 
     def propose(self, profiles: SparseRows, evidence: Evidence, candidates: Candidates, extra: int) -> Candidates:
@@ -96,7 +104,7 @@ class Terms:
     def apply(self, evidence: Evidence, candidates: Candidates, extra: int) -> tuple[Candidates, Floats]:
         """Adds this many proposals from each term, and returns each candidate's sum of the terms."""
         if self._content:
-            profiles = self._content.profiles(evidence.interests)
+            profiles = self._content.profiles(evidence)
             candidates = self._content.propose(profiles, evidence, candidates, extra)
         if self._neighbours:
             candidates, scores = self._neighbours.propose(evidence, candidates, extra)
@@ -111,8 +119,13 @@ class Terms:
 
 
 @kernel
-def _decayed(items: Ints, offsets: Ints, decay: float, most: int) -> tuple[Ints, Ints, Floats]:
-    """Weighs each row's latest items: 1 for the last, and `decay` times as much for each one before."""
+def _weighted(
+    items: Ints, offsets: Ints, decay: float, most: int, session_lengths: Ints, session_weight: float
+) -> tuple[Ints, Ints, Floats]:
+    """Weighs each row's latest items: 1 for the last, and `decay` times as much for each one before.
+
+    A session's items then gain, for each of them, `session_weight` times the weight of the whole row.
+    """
     kept, weights = np.empty(len(items), np.int64), np.empty(len(items), np.float32)
     kept_offsets, end = np.zeros(len(offsets), np.int64), 0
     for row in range(len(offsets) - 1):
@@ -122,7 +135,9 @@ def _decayed(items: Ints, offsets: Ints, decay: float, most: int) -> tuple[Ints,
                 break
             kept[end], weights[end] = items[position], weight
             weight, end = weight * decay, end + 1
-        kept_offsets[row + 1] = end
+        kept_offsets[row + 1], own, session = end, weights[kept_offsets[row] : end], session_lengths[row]
+        if session_weight and 0 < session < len(own):
+            own[:session] *= 1 + session * session_weight * own.sum() / own[:session].sum()
     return kept[:end], kept_offsets, weights[:end]
 
 

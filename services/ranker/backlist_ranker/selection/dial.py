@@ -1,6 +1,6 @@
 """The novelty dial. An item of relevance p and novelty n scores `(100 p)^(1 + x) * (100 n)^(1 - x)`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -25,6 +25,12 @@ class Lists:
     xs: Array  # [queries], the x that was applied.
     sources: Ints  # [queries]
     ratings: Floats | None = None  # [queries, count], if the model predicts them.
+
+    @classmethod
+    def gathered(cls, parts: list[Lists], rows: Ints) -> Lists:
+        """Joins the lists of several groups of queries. `rows` has the place of each, part after part."""
+        order, columns = np.argsort(rows), ([getattr(part, own.name) for part in parts] for own in fields(cls))
+        return cls(*(np.concatenate(column)[order] for column in columns if column[0] is not None))
 
 
 def select(

@@ -29,8 +29,8 @@ Keys = dict[str, list[str | None]]
 
 def trained_users(bundle: Bundle) -> tuple[Subjects, Keys]:
     """Returns every user that the model knows, and the column that names them."""
-    if bundle.audience != "users":
-        raise InputError("a session model has no users: pass --sessions with a log of the sessions to list for")
+    if not bundle.users:
+        raise InputError("the model knows no users: pass --sessions with a log of the sessions to list for")
     return Subjects.of_users(np.arange(len(bundle.users))), {"user_id": [*bundle.users.ids]}
 
 

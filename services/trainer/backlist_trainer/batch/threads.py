@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
 from itertools import chain, islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,13 +17,13 @@ from backlist_encoder.encoder import Encoder
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
-Result = TypeVar("Result")
-Record = TypeVar("Record", bound="DataclassInstance")
 
 _SUBJECTS_PER_PASS, _PASSES_AT_ONCE = 256, 32
 
 
-def in_passes(encoder: Encoder, subjects: Subjects, work: Callable[[Queries, Ints], Result]) -> Iterator[list[Result]]:
+def in_passes[Result](
+    encoder: Encoder, subjects: Subjects, work: Callable[[Queries, Ints], Result]
+) -> Iterator[list[Result]]:
     """Calls `work` with the queries and the rows of a few subjects at a time, and yields the results in order.
 
     They come a few passes at a time, so that a caller who writes them out holds few in memory.
@@ -44,7 +44,7 @@ class EncodedSubjects:
         self.sources = np.concatenate([queries.embeddings.sources for queries, _ in self._passes])
 
     @classmethod
-    def of(cls, bundle: Bundle, subjects: Subjects) -> "EncodedSubjects":
+    def of(cls, bundle: Bundle, subjects: Subjects) -> EncodedSubjects:
         """Encodes subjects with this bundle's encoder."""
         return cls(chain.from_iterable(in_passes(Encoder(bundle), subjects, lambda *own: own)))
 
@@ -52,7 +52,7 @@ class EncodedSubjects:
         """Returns the subjects' vectors."""
         return np.concatenate([queries.embeddings.vectors for queries, _ in self._passes])
 
-    def joined(self, work: Callable[[Queries, Ints], Record]) -> Record:
+    def joined[Record: DataclassInstance](self, work: Callable[[Queries, Ints], Record]) -> Record:
         """Calls `work` as `in_passes` does, and joins its results, which are dataclasses of arrays."""
         with ThreadPoolExecutor(cores()) as threads:
             results = list(threads.map(work, *zip(*self._passes, strict=True)))

@@ -22,7 +22,7 @@ class ProcessGroup(TorchConfig):  # type: ignore[misc]
     """Tells Ray Train to form the process group with this module's backend."""
 
     @property
-    def backend_cls(self) -> type["_Backend"]:
+    def backend_cls(self) -> type[_Backend]:
         """The backend that Ray Train starts."""
         return _Backend
 

@@ -9,8 +9,9 @@ from backlist.bundle import Bundle
 from backlist.core.arrays import Floats, Ints, Mask, Ragged, offsets_of, spans
 from backlist.core.choices import Audience
 from backlist.core.ids import UNKNOWN
-from backlist.core.queries import Subjects
+from backlist.core.queries import Subjects, last_of
 from backlist_trainer.dataset.events import NONE, EventLog
+from backlist_trainer.dataset.pasts import Pasts
 
 # What a case shows of a very long session. No session model looks further back.
 MAX_PREFIX = 200
@@ -50,7 +51,7 @@ class Cases:
         """Drops the targets that are rated under the threshold, since listing one is no hit."""
         return self if self.ratings is None else self.with_targets(~(self.ratings < threshold))
 
-    def with_pasts(self, past: EventLog) -> "Cases":
+    def asked_by_items(self, past: EventLog) -> "Cases":
         """Gives each user's case their items in `past` as its session, for a model that knows no users."""
         users = self.subjects.users
         return replace(self, subjects=Subjects.of_sessions(past.user_items().take(users), users))
@@ -72,10 +73,14 @@ class Numbering:
     def subjects(self, subjects: Subjects) -> Subjects:
         """Renumbers subjects. Their events on items that the bundle does not know are skipped."""
         history, session = subjects.history.renumbered(self.items), subjects.session.renumbered(self.items)
-        ratings = None if subjects.ratings is None else subjects.ratings[history.values != UNKNOWN]
-        return Subjects(
-            self.users[subjects.users], history.known(), session.known(), self.items[subjects.last], ratings
-        )
+        users, last = self.users[subjects.users], self.items[subjects.last]
+        return replace(subjects, users=users, history=history, session=session, last=last).known()
+
+    @property
+    def known_users(self) -> Mask:
+        """Flags the log's users that the bundle knows."""
+        known: Mask = self.users[:-1] != UNKNOWN
+        return known
 
     def cases(self, cases: Cases) -> Cases:
         """Renumbers cases. A target that the bundle does not know stays, as UNKNOWN."""
@@ -87,8 +92,9 @@ def whole_sessions(log: EventLog) -> Subjects:
     sessions, present = log.session_rows()[0], log.sessions != NONE
     subjects = Subjects.of_sessions(sessions, np.maximum.reduceat(log.users[present], sessions.offsets[:-1]))
     if log.ratings is None:
-        return subjects
-    return replace(subjects, history=sessions, session=subjects.history, ratings=log.ratings[present])
+        return replace(subjects, session_stamps=log.stamps(present))
+    ratings, stamps = log.ratings[present], log.stamps(present)
+    return replace(subjects, history=sessions, session=subjects.history, ratings=ratings, history_stamps=stamps)
 
 
 def next_clicks(sessions: Ragged) -> tuple[Ints, Ints]:
@@ -98,17 +104,70 @@ def next_clicks(sessions: Ragged) -> tuple[Ints, Ints]:
     return positions, rows[positions]
 
 
-def make_cases(log: EventLog, audience: Audience) -> Cases:
-    """Makes a case of each click after a session's first, or of each user, in the log's own numbering."""
-    return _session_cases(log) if audience == "sessions" else _user_cases(log)
+@dataclass(frozen=True)
+class Clicks:
+    """Holds the events of a log that have something before them, and makes a case of each."""
+
+    log: EventLog
+    events: Ints  # [clicks], their positions in the log.
+    starts: Ints  # [clicks], where each one's session begins.
+    pasts: Pasts
+
+    @classmethod
+    def of(cls, log: EventLog, known_users: Mask | None = None) -> "Clicks":
+        """Finds every click but a session's first.
+
+        Given the users that a model knows, their first clicks count too, and a user's earlier sessions are a history.
+        """
+        positions = np.arange(len(log))
+        starts = np.maximum.accumulate(positions * (np.diff(log.sessions, prepend=NONE) != 0))
+        counts, pasts = positions > starts, Pasts.none(log) if known_users is None else Pasts.of(log)
+        if known_users is not None:
+            counts |= (pasts.stops > pasts.starts) | np.append(known_users, False)[log.users]
+        events = np.flatnonzero(counts & (log.sessions != NONE))
+        return cls(log, events, starts[events], pasts)
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def where(self, keep: Mask) -> "Clicks":
+        """Keeps these of the clicks."""
+        return replace(self, events=self.events[keep], starts=self.starts[keep])
+
+    def sample(self, most: int) -> "Clicks":
+        """Keeps at most this many clicks, always the same ones."""
+        return self.where(np.random.default_rng(0).permutation(len(self)) < most)
+
+    def cases(self) -> Cases:
+        """Returns a case for each click, in the log's own numbering."""
+        log, events, pasts = self.log, self.events, self.pasts
+        stops = pasts.stops[events]
+        earlier = Ragged.of_ranges(pasts.events, np.maximum(pasts.starts[events], stops - MAX_PREFIX), stops)
+        current = Ragged(*spans(np.maximum(self.starts, events - MAX_PREFIX), events))
+        items = log.items.astype(np.int64)
+        history, session = earlier.renumbered(items), current.renumbered(items)
+        subjects = Subjects(
+            log.users[events].astype(np.int64),
+            history,
+            session,
+            np.where(session.lengths > 0, last_of(session), last_of(history)),
+            history_stamps=log.stamps(earlier.values),
+            session_stamps=log.stamps(current.values),
+        )
+        groups = np.unique(self.starts, return_inverse=True)[1]
+        return Cases(subjects, Ragged(items[events], np.arange(len(events) + 1)), groups)
+
+    def visits(self) -> Cases:
+        """Returns a case for each session whose first click is one of these. All of its items are the targets."""
+        firsts = self.where(self.events == self.starts)
+        sizes = np.bincount(self.log.sessions - NONE)[self.log.sessions[firsts.events] - NONE]
+        targets = Ragged.of_ranges(self.log.items.astype(np.int64), firsts.events, firsts.events + sizes)
+        return replace(firsts.cases(), targets=targets.distinct())
 
 
-def _session_cases(log: EventLog) -> Cases:
-    sessions, _ = log.session_rows()
-    positions, rows = next_clicks(sessions)
-    shown, offsets = spans(np.maximum(sessions.offsets[rows], positions - MAX_PREFIX), positions)
-    subjects = Subjects.of_sessions(Ragged(sessions.values[shown], offsets), log.users[log.sessions != NONE][positions])
-    return Cases(subjects, Ragged(sessions.values[positions], np.arange(len(rows) + 1)), rows)
+def make_cases(log: EventLog, audience: Audience, known_users: Mask | None = None) -> Cases:
+    """Makes a case of each of `Clicks`, or of each user, in the log's own numbering."""
+    return Clicks.of(log, known_users).cases() if audience == "sessions" else _user_cases(log)
 
 
 def _user_cases(log: EventLog) -> Cases:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from backlist.bundle.manifest import DataSummary
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, offsets_of
 from backlist.core.choices import Audience
+from backlist.core.stamps import stamps_of
 
 DAY = 86_400.0
 NONE = -1
@@ -36,6 +37,7 @@ class EventLog:
     strengths: Floats | None = None  # [events]; 1 for a view, more for a purchase or for many plays.
     session_ids: list[str | None] | None = None  # Only if asked for. None for a session that was cut by time.
     has_orders: bool = False  # Whether its sessions come from a column of orders.
+    types: Array | None = None  # [events], each an `EventType`.
 
     def __len__(self) -> int:
         return len(self.items)
@@ -48,7 +50,13 @@ class EventLog:
 
     def take(self, events: Array) -> "EventLog":
         """Returns some of the events. Items, users and sessions keep their numbers."""
-        return replace(self, **{name: column[events] for name, column in self._columns().items()})
+        columns = {name: column[events] for name, column in self._columns().items()}
+        return replace(self, **columns, types=None if self.types is None else self.types[events])
+
+    def stamps(self, events: Array) -> Array | None:
+        """Returns these events' times and types, or None if the log has neither."""
+        times, types = (None if column is None else column[events] for column in (self.times, self.types))
+        return None if times is None and types is None else stamps_of(len(self.items[events]), times, types)
 
     def session_rows(self) -> tuple[Ragged, Ints]:
         """Returns the items of each session that is present, and those sessions' numbers."""
@@ -69,9 +77,25 @@ class EventLog:
         events = self.user_rows()
         return Ragged(self.items[events.values].astype(np.int64), events.offsets)
 
-    def histories(self, audience: Audience) -> Ragged:
-        """Returns the items of each user, or for a model of sessions those of each session that is present."""
-        return self.user_items() if audience == "users" else self.session_rows()[0]
+    def histories(self, audience: Audience, with_pasts: bool = False) -> Ragged:
+        """Returns the items of each user, or for a model of sessions those of each session that is present.
+
+        If that model reads pasts, the items of each user with several sessions come before those.
+        """
+        if audience == "users":
+            return self.user_items()
+        sessions = self.session_rows()[0]
+        if not with_pasts:
+            return sessions
+        rows = self.user_rows()
+        users = self.user_items().take(np.flatnonzero(rows.renumbered(self.sessions - NONE).distinct().lengths > 1))
+        return Ragged(np.append(users.values, sessions.values), offsets_of(np.append(users.lengths, sessions.lengths)))
+
+    def session_users(self) -> Array:
+        """Returns the user of each event's session, who may have signed in only later, or else NONE."""
+        owners = np.full(len(self.baskets) + 1, NONE, self.users.dtype)
+        np.maximum.at(owners, self.sessions, self.users)
+        return np.where(self.sessions == NONE, self.users, owners[self.sessions])
 
     def item_counts(self) -> Ints:
         """Returns the number of each item's events."""

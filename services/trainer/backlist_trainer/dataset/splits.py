@@ -5,6 +5,7 @@ import numpy as np
 from backlist.core.arrays import Ints, Mask, Ragged, first_of_equals, offsets_of
 from backlist.core.choices import Audience
 from backlist_trainer.dataset.events import NONE, EventLog
+from backlist_trainer.dataset.pasts import Pasts
 from backlist_trainer.dataset.visitors import ordinary_size, visitors_of
 
 # More than this would sharpen no estimate, and only cost time and training data.
@@ -12,15 +13,15 @@ MAX_HELD_OUT_EVENTS = 200_000
 _VISITOR_SHARE = 0.02
 
 
-def hold_out(log: EventLog, audience: Audience, share: float, seed: int) -> Mask:
+def hold_out(log: EventLog, audience: Audience, share: float, seed: int, with_pasts: bool = False) -> Mask:
     """Flags about this share of the events: the latest sessions, or each user's latest items."""
     if audience == "sessions":
-        return _latest_sessions(log, share)
+        return _latest_sessions(log, share, with_pasts)
     random, lengths = np.random.default_rng(seed), log.user_items().distinct().lengths
     # Rounded at random, so that users with few items are held out as often as the others.
     counts = (share * lengths + random.random(len(lengths))).astype(np.int64)
     counts[random.random(len(lengths)) * counts.sum() > MAX_HELD_OUT_EVENTS] = 0
-    return latest_of_each_user(log, np.minimum(counts, _most_of_one_visitor(counts, counts.sum())), random)
+    return latest_of_each_user(log, np.minimum(counts, _most_of_one_visitor(counts, int(counts.sum()))), random)
 
 
 def whole_visits(log: EventLog, held_out: Mask, seed: int) -> Mask:
@@ -54,10 +55,13 @@ def describe_split(log: EventLog, audience: Audience) -> str:
     return "each user's latest events held out" if log.times is not None else "random events of each user held out"
 
 
-def _latest_sessions(log: EventLog, share: float) -> Mask:
+def _latest_sessions(log: EventLog, share: float, with_pasts: bool) -> Mask:
     """Flags whole sessions, from the latest back, but for those that would give one visitor too much say."""
     sessions, numbers = log.session_rows()
     examples = sessions.lengths - 1
+    if with_pasts:  # A returning user's first click is an example too.
+        pasts = Pasts.of(log)
+        examples += (pasts.stops > pasts.starts)[log.sessions != NONE][sessions.offsets[:-1]]
     wanted = min(share * examples.sum(), MAX_HELD_OUT_EVENTS)
     visitors = visitors_of(log)[log.sessions != NONE][sessions.offsets[:-1]]
     by_visitor = Ragged.grouped(visitors, np.arange(len(numbers)), visitors.max() + 1)

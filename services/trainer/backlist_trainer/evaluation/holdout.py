@@ -1,6 +1,6 @@
 """Evaluates a stored model on a log of later events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -55,16 +55,24 @@ class Evaluation:
 
 
 def cases_for(bundle: Bundle, log: EventLog, audience: Audience | None = None, past: EventLog | None = None) -> Cases:
-    """Makes a test log's cases, in the bundle's numbering. A session model is asked about a user by their `past`."""
-    audience = audience or bundle.audience
+    """Makes a test log's cases, in the bundle's numbering.
+
+    Given the `past` that it was trained on, every model gets the same cases. One that knows no users is then asked
+    about a user by their items.
+    """
+    audience, numbering = audience or bundle.audience, Numbering.of(log, bundle)
     if audience == "sessions":
         log = log.take(~rated_below(log, bundle.manifest.dislikes_below))
-    cases = make_cases(without_outliers(log)[0], audience)
+    known_users = numbering.known_users if bundle.users else None
+    if past is not None and log.user_ids:
+        known_users = past.user_rows().lengths > 0
+    cases = make_cases(without_outliers(log)[0], audience, known_users)
     if not len(cases):
         raise InputError(f"the test log has no {'users' if audience == 'users' else 'sessions of two or more events'}")
-    if past is not None and (audience, bundle.audience) == ("users", "sessions"):
-        cases = cases.with_pasts(past)
-    cases = Numbering.of(log, bundle).cases(cases)
+    if past is not None and not bundle.users:
+        strangers = replace(cases, subjects=cases.subjects.as_strangers())
+        cases = cases.asked_by_items(past) if audience == "users" else strangers
+    cases = numbering.cases(cases)
     if (cases.targets.values == UNKNOWN).all():
         raise InputError("the model knows none of the test log's items")
     return cases

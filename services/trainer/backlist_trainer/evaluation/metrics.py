@@ -120,7 +120,7 @@ class ListMetrics:
             intra_list_distance=1 - redundancy,
             **({} if known is None else {"unheard_share": _mean(~known, exposure)}),
             min_max_novelty=self.min_max_novelty(lists),
-            unseen_share=float(1 - repeats.sum() / max(lists.sizes.sum(), 1)),
+            unseen_share=float(1 - repeats.sum() / max(int(lists.sizes.sum()), 1)),
             history_distance=_mean(1 - nearest, with_history),
             log_popularity=_mean(np.log2(reach), exposure),
             self_information=_mean(rarities / np.log(2), exposure),
@@ -154,7 +154,7 @@ class ListMetrics:
         features = category_matrix(bundle.catalogue.attributes, len(self.clicks))
         if not features.size:
             features = bundle.items.vectors * bundle.items.similarity_weights
-        units: Floats = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), np.float32(1e-12))
+        units: Array = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), np.float32(1e-12))
         return units
 
 

@@ -50,7 +50,7 @@ class Predictions:
     @classmethod
     def run(
         cls, bundle: Bundle, cases: Cases, pool: int, exclude_seen: ExcludeSeen, ranker: Ranker | None = None
-    ) -> "Predictions":
+    ) -> Predictions:
         """Ranks the whole catalogue for each case, as a server would."""
         ranker, wanted = ranker or Ranker(bundle), cases.without_dislikes(bundle.manifest.dislikes_below)
         encoded = _encoded(bundle, wanted)
@@ -63,7 +63,7 @@ class Predictions:
         return cls(ranker, wanted, encoded, exclude_seen, search(1.0), searching, errors_of_ratings(bundle, cases))
 
     @classmethod
-    def retrieving(cls, bundle: Bundle, cases: Cases, exclude_seen: ExcludeSeen, retrieve: Retrieve) -> "Predictions":
+    def retrieving(cls, bundle: Bundle, cases: Cases, exclude_seen: ExcludeSeen, retrieve: Retrieve) -> Predictions:
         """Takes each case's pool from `retrieve`."""
         ranker, encoded = Ranker(bundle), _encoded(bundle, cases)
         return cls(ranker, cases, encoded, exclude_seen, encoded.joined(partial(retrieve, ranker)))
@@ -94,11 +94,11 @@ class Predictions:
         """Measures lists for these cases."""
         return ListMetrics(self.bundle, self.cases, self.histories)
 
-    def narrowed(self, size: int) -> "Predictions":
+    def narrowed(self, size: int) -> Predictions:
         """Returns the same with smaller pools of the most relevant items. A search gives the same lists at any size."""
         return replace(self, pools=self.pools.reordered(self.pools.logits, size)) if size < self.pool_size else self
 
-    def hiding_last(self) -> "Predictions":
+    def hiding_last(self) -> Predictions:
         """Turns pools that hide no seen item into those of `exclude_seen=last`, which are one item smaller."""
         last, search = self.bundle.histories.seen(self.cases.subjects)[1], self.search
 

@@ -12,12 +12,13 @@ from backlist.core.queries import Queries, Subjects
 from backlist.limits import DEFAULT_COUNT
 from backlist_ranker.pipeline import Ranker
 from backlist_ranker.scoring.relevance import ScoredCandidates
-from backlist_trainer.dataset.cases import Cases, Numbering, make_cases, next_clicks
-from backlist_trainer.dataset.events import NONE, EventLog
+from backlist_trainer.dataset.cases import Cases, Clicks, Numbering, make_cases
+from backlist_trainer.dataset.events import EventLog
 from backlist_trainer.evaluation.baselines import Ranked
 from backlist_trainer.evaluation.predictions import Predictions
+from backlist_trainer.fitting.method import Task
 
-_MOST_CASES, _MOST_TARGETS = 3000, 10_000
+_MOST_CASES, _MOST_TARGETS, _MOST_CLICKS = 3000, 10_000, 50_000
 
 
 @dataclass(frozen=True)
@@ -30,20 +31,22 @@ class Replay:
 
     log: EventLog
     audience: Audience
-    cases: Cases  # A subject's session is all that it has seen, and none of that is a target.
+    cases: Cases  # A subject's events are all that it has seen, and none of those is a target.
     times: Array | None  # [cases], for sessions: when each target happened.
 
     @classmethod
-    def of(cls, log: EventLog, held_out: Mask, audience: Audience, dislikes_below: float) -> "Replay":
+    def of(cls, task: Task, audience: Audience, dislikes_below: float) -> Replay:
         """Makes the cases of the held-out events, without those that return to an item."""
-        later, times = log.take(held_out), None
-        cases = make_cases(later, audience)
+        log, held_out, times = task.log, task.held_out, None
         if audience == "users":
-            cases = cases.without_dislikes(dislikes_below).with_pasts(log.take(~held_out))
+            cases = make_cases(log.take(held_out), audience).without_dislikes(dislikes_below)
+            cases = cases.asked_by_items(log.take(~held_out))
             cases.subjects.session = cases.subjects.session.distinct()
-        elif later.times is not None:
-            times = later.times[later.sessions != NONE][next_clicks(later.session_rows()[0])[0]]
-        return cls(log, audience, cases, times)._keeping(~cases.targets.found_in(cases.subjects.session))
+        else:
+            clicks = Clicks.of(log, np.zeros(len(log.user_ids), bool) if task.with_pasts else None)
+            clicks = clicks.where(held_out[clicks.events]).sample(_MOST_CLICKS)
+            cases, times = clicks.cases(), None if log.times is None else log.times[clicks.events]
+        return cls(log, audience, cases, times)._keeping(~cases.targets.found_in(cases.subjects.events))
 
     @property
     def groups(self) -> Ints:
@@ -51,16 +54,16 @@ class Replay:
         groups: Ints = self.cases.groups[self.cases.targets.row_of_value]
         return groups
 
-    def sample(self) -> "Replay":
+    def sample(self) -> Replay:
         """Keeps as many cases as a check needs."""
         return replace(self, cases=self.cases.sample(_MOST_CASES, _MOST_TARGETS), times=None)
 
-    def known_to(self, bundle: Bundle) -> "Replay":
+    def known_to(self, bundle: Bundle) -> Replay:
         """Keeps the events whose item this version can list."""
         rows = Numbering.of(self.log, bundle).items[self.cases.targets.values]
         return self._keeping((rows != UNKNOWN) & bundle.catalogue.live[rows])
 
-    def unseen_by(self, bundle: Bundle) -> "Replay":
+    def unseen_by(self, bundle: Bundle) -> Replay:
         """Keeps the events that this version cannot have trained on. Of sessions without times, that is none."""
         cases, end = self.cases, bundle.manifest.latest_event_time
         if self.audience == "sessions":
@@ -72,7 +75,7 @@ class Replay:
         return replace(self, cases=replace(cases, subjects=subjects))._keeping(~trained_on)
 
     def hits(self, bundle: Bundle) -> Array:
-        """Returns 1 for each target that the version lists, asked as its callers ask: by user id or by session."""
+        """Returns 1 for each target that the version lists, asked as its callers ask: by user id or by events."""
         if not len(self.cases):
             return np.empty(0)
         predictions = self._run(bundle, by_user=self.audience == "users")
@@ -90,8 +93,8 @@ class Replay:
 
     def _run(self, bundle: Bundle, *, by_user: bool) -> Predictions:
         cases = Numbering.of(self.log, bundle).cases(self.cases)
-        histories = cases.subjects.session
-        subjects = Subjects.of_users(cases.subjects.users) if by_user else Subjects.of_sessions(histories)
+        histories, nobody = cases.subjects.events, np.full(len(cases), UNKNOWN)
+        subjects = Subjects.of_users(cases.subjects.users) if by_user else replace(cases.subjects, users=nobody)
 
         def retrieve(ranker: Ranker, queries: Queries, rows: Ints) -> ScoredCandidates:
             hiding = replace(queries, seen=histories.take(rows), disliked=Ragged.empty(len(rows)))
@@ -99,7 +102,7 @@ class Replay:
 
         return Predictions.retrieving(bundle, replace(cases, subjects=subjects), "all", retrieve)
 
-    def _keeping(self, targets: Mask) -> "Replay":
+    def _keeping(self, targets: Mask) -> Replay:
         return replace(
             self, cases=self.cases.with_targets(targets), times=None if self.times is None else self.times[targets]
         )

@@ -20,4 +20,4 @@ def clustered_errors(sums: Array, squares: Array, weighted: Array, sizes: Ints) 
 def standard_error(values: Array, groups: Ints) -> float:
     """Returns the cluster-robust standard error of the values' mean."""
     totals, sizes = np.bincount(groups, values), np.bincount(groups)
-    return float(clustered_errors(totals.sum(), totals @ totals, totals @ sizes, sizes))
+    return float(clustered_errors(np.asarray(totals.sum()), totals @ totals, totals @ sizes, sizes))

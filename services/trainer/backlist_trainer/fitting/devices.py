@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 import torch
 
 from backlist.core.arrays import Array
 from backlist.host.system import gpu_number
-
-Batch = TypeVar("Batch")
 
 
 def choose_device(name: str) -> torch.device:
@@ -38,7 +35,7 @@ def to_device(array: Array, device: torch.device) -> torch.Tensor:
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
-def prefetch(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
+def prefetch[Batch](batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
     """Builds each batch while a GPU works on the one before. On a CPU there is no idle core for that."""
     if device.type == "cpu":
         yield from batches

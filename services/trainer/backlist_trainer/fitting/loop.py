@@ -19,7 +19,7 @@ from backlist_trainer.fitting.worker import Worker
 
 STAGES = ("fit", "catch-up")
 # Raise it when what a checkpoint holds changes. A stage whose checkpoint has another number starts afresh.
-_CHECKPOINT_FORMAT = 2
+_CHECKPOINT_FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _fit_stage(
     del learner  # It is large, and so are the neighbours' tables.
     if settings.has_terms:
         worker.progress("Fitting the neighbours", None, "")
-        histories = task.log.take(~task.held_out).histories(method.audience).distinct()
+        histories = task.log.take(~task.held_out).histories(method.audience, task.with_pasts).distinct()
         artifacts = replace(artifacts, neighbours=fit_neighbours(histories, len(task.log.item_ids), worker))
     return artifacts, curve, tuned
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from backlist.bundle.bundle import ModelParts
 from backlist.bundle.terms import NeighbourTerm
 from backlist.core.arrays import Mask
 from backlist.core.choices import Audience
-from backlist_trainer.dataset.events import EventLog, Table
+from backlist_trainer.dataset.events import NONE, EventLog, Table
 from backlist_trainer.fitting.settings import Settings
 from backlist_trainer.fitting.tuned import Tuned
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:  # `inspect` reads every `Method`, and must not wait for torch
 
     from backlist_trainer.fitting.worker import Worker
 
-OwnSettings = TypeVar("OwnSettings", bound=Settings)
 
 # Tensors, numbers and nested dicts of them.
 State = dict[str, Any]
@@ -35,10 +34,14 @@ class Task:
     items: Table | None = None  # Row for row with the log's items.
     users: Table | None = None
     tuned: Tuned = field(default_factory=Tuned)  # For the catch-up, in which nothing is held out.
+    with_pasts: bool = False  # Whether a model of sessions also reads its users' earlier ones.
 
     def shard(self, audience: Audience, rank: int, size: int) -> "Task":
         """Returns the events of every `size`-th session or user, for the worker of this rank."""
         owners = self.log.sessions if audience == "sessions" else self.log.users
+        if self.with_pasts:  # A user's sessions stay together.
+            users = self.log.session_users()
+            owners = np.where(users == NONE, owners, users)
         events = np.flatnonzero(owners % size == rank)
         return replace(self, log=self.log.take(events), held_out=self.held_out[events])
 
@@ -93,7 +96,7 @@ class Learner(Protocol):
 
 
 @dataclass(frozen=True)
-class Method(Generic[OwnSettings]):
+class Method[OwnSettings: Settings]:
     """Declares what a method needs and answers, its settings, and how to make its learner."""
 
     name: str  # What `--method` takes.

@@ -32,7 +32,7 @@ class Settings(Record):
     min_item_events: int = Field(1, ge=1)
     retire_after_days: float | None = Field(None, gt=0)
     catch_up: bool = True
-    terms: bool = True  # Whether relevance may gain neighbour, content and popularity terms.
+    terms: bool = True  # Whether relevance may gain neighbour, content, popularity and repeat terms.
 
     scoring: Scoring = "long_tail"
     pool: int = Field(30, ge=1, le=MAX_POOL)
@@ -46,6 +46,11 @@ class Settings(Record):
     def has_terms(self) -> bool:
         """Whether the terms are fitted. A published variant stays as its paper has it."""
         return self.terms and self.variant == "default"
+
+    @property
+    def reads_pasts(self) -> bool:
+        """Whether a model of sessions also learns from its users' earlier ones, and answers their ids."""
+        return False
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

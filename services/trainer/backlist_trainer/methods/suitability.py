@@ -7,24 +7,30 @@ import numpy as np
 from backlist.core.arrays import Array, Ints
 from backlist.core.choices import Audience
 from backlist_trainer.dataset.events import NONE, EventLog
+from backlist_trainer.dataset.visitors import visitors_of
 from backlist_trainer.fitting.method import Method
+from backlist_trainer.fitting.settings import Settings
 from backlist_trainer.methods.registry import default_method
 
 MIN_EVENTS = 100
 MIN_SUBJECTS = 10
 
 
-def objection(log: EventLog, method: Method[Any]) -> str | None:
+def objection(log: EventLog, method: Method[Any], settings: Settings | None = None) -> str | None:
     """Returns why the method cannot be trained on the log and what to do instead, or None if it can."""
-    return _to_sessions(log, method) if method.audience == "sessions" else _to_users(log, method)
+    if method.audience == "users":
+        return _to_users(log, method)
+    return _to_sessions(log, method, settings or method.settings.model_construct())
 
 
-def _to_sessions(log: EventLog, method: Method[Any]) -> str | None:
+def _to_sessions(log: EventLog, method: Method[Any], settings: Settings) -> str | None:
     if not len(log.baskets):
         return (
             f"{method.name} needs a session column, or users with times. Use {_option_for('users')} or, "
             "if each user's rows are in order, pass --columns session=COLUMN"
         )
+    if settings.reads_pasts and log.user_ids:
+        return _to_events(log, method, np.where(log.sessions == NONE, NONE, visitors_of(log)), "visitors")
     return _to_events(log, method, log.sessions, "sessions")
 
 

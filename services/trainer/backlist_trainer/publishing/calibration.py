@@ -9,10 +9,12 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.bundle.manifest import Budget, Calibration, ModeXs
-from backlist.bundle.metrics import OperatingPoint
+from backlist.bundle.metrics import RELEVANCE_ONLY, KindFigures, OperatingPoint
 from backlist.core.arrays import Array, Ints, Mask, kernel
-from backlist.core.choices import EXCLUDE_SEEN, MODES, SCORINGS, ExcludeSeen, Mode, Scoring
+from backlist.core.choices import EXCLUDE_SEEN, KINDS, MODES, SCORINGS, ExcludeSeen, Kind, Mode, Scoring
 from backlist.host.system import cores
+from backlist.limits import DEFAULT_COUNT
+from backlist_ranker.selection.options import resolve_options
 from backlist_trainer.dataset.cases import Cases
 from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.evaluation.statistics import Z_95, clustered_errors
@@ -31,7 +33,7 @@ _FEW_PERIODS = 2.262 / Z_95 * (_PERIODS / (_PERIODS - 1)) ** 0.5
 
 def reachable(bundle: Bundle, cases: Cases, exclude_seen: ExcludeSeen) -> Cases:
     """Leaves out a user's return to an item that the list must hide, which is no miss of the model's."""
-    if exclude_seen == "all" and bundle.audience == "users":
+    if exclude_seen == "all" and bundle.users:
         return cases.with_targets(~cases.targets.found_in(bundle.histories.seen(cases.subjects)[0]))
     return cases
 
@@ -55,6 +57,36 @@ def calibrate(usual: Predictions, cases: Cases, budgets: dict[Mode, Budget]) -> 
         for predictions in _all_predictions(usual, cases):
             list(threads.map(partial(fill, *predictions), SCORINGS))
     return mode_xs
+
+
+def calibrate_kind(usual: Predictions, cases: Cases, budgets: dict[Mode, Budget]) -> ModeXs:
+    """Finds each mode's x for one kind of subject, at the default pool. `usual` has its default `exclude_seen`.
+
+    The repeat term changes a list much, so with it the other side of `exclude_seen=all` is calibrated too.
+    """
+    bundle, tried = usual.bundle, [usual]
+    if bundle.repeat_term:
+        other: ExcludeSeen = "none" if usual.exclude_seen == "all" else "all"
+        sample = reachable(bundle, cases.sample(_OTHER_CASES, _OTHER_TARGETS), other)
+        tried += [Predictions.run(bundle, sample, usual.pool_size, other, usual.ranker)] if len(sample) else []
+
+    def by_count(predictions: Predictions, scoring: Scoring) -> dict[int, dict[int, dict[Mode, float]]]:
+        xs = _xs_by_count(predictions, scoring, _OTHER_XS, budgets)
+        return {count: {usual.pool_size: own} for count, own in xs.items()}
+
+    return {scoring: {own.exclude_seen: by_count(own, scoring) for own in tried} for scoring in SCORINGS}
+
+
+def kind_figures(predictions: Predictions, kind: Kind) -> KindFigures:
+    """Measures what one kind of subject gets from a calibrated bundle."""
+    manifest, cases = predictions.bundle.manifest, predictions.cases
+    modes = {mode: resolve_options(manifest, mode=mode) for mode in MODES}
+    xs = {mode: own.kind_xs[KINDS.index(kind)] if own.kind_xs else own.x for mode, own in modes.items()}
+    results = {}
+    for name, x in [(RELEVANCE_ONLY, 1.0), *xs.items()]:
+        lists = next(predictions.lists(manifest.ranking.scoring, DEFAULT_COUNT, [x]))
+        results[name] = OperatingPoint(x=x, **dict(predictions.metrics.headline(lists)))
+    return KindFigures(cases=len(cases), targets=len(cases.targets.values), results=results)
 
 
 def _xs_by_count(

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from backlist.bundle.catalogue import Catalogue, Users
+from backlist.bundle.catalogue import Catalogue, Timelines, Users
 from backlist.bundle.parts import ItemNeighbours
 from backlist.core import novelty
 from backlist.core.arrays import Array, Ints, Mask, Ragged
 from backlist.core.choices import Audience
+from backlist.core.contexts import LOOKBACK
 from backlist.core.histories import distinct_with_ratings
 from backlist.core.ids import inverse
 from backlist.errors import InputError
@@ -41,6 +42,7 @@ class Contents:
 
     catalogue: Catalogue
     users: Users
+    timelines: Timelines | None
     baseline: ItemNeighbours
     histories: Ragged  # The distinct items of each user, or of each session.
     item_numbers: Ints  # [items], each one's number in the log.
@@ -74,7 +76,9 @@ def learned_items(log: EventLog, audience: Audience) -> Mask:
     return np.bincount(items, minlength=len(log.item_ids)) > 0
 
 
-def build_contents(dataset: Dataset, log: EventLog, unfitted: Unfitted, live: Mask, method: Method[Any]) -> Contents:
+def build_contents(
+    dataset: Dataset, log: EventLog, unfitted: Unfitted, live: Mask, method: Method[Any], with_pasts: bool
+) -> Contents:
     """Describes the items and users that a model learned from `log`, which holds only what it was fitted on."""
     repeats, items = later_by_visitor(log), np.flatnonzero(learned_items(log, method.audience))
     counted = (repeats < _MOST_CLICKS) & ~rated_below(log, unfitted.dislikes_below)
@@ -82,9 +86,8 @@ def build_contents(dataset: Dataset, log: EventLog, unfitted: Unfitted, live: Ma
     if not (served := live[items] & (clicks > 0)).any():
         raise InputError("no item is left to recommend: check --items and retire_after_days")
 
-    # Sessions count as users for a session model, which meets no other kind of subject.
-    histories = log.histories(method.audience).renumbered(rows)
-    distinct = histories.distinct()
+    # Sessions count as users for a session model.
+    distinct = log.histories(method.audience).renumbered(rows).distinct()
     reach = np.bincount(distinct.values, minlength=len(items))
     ids = [log.item_ids[item] for item in items.tolist()]
     table = dataset.items.aligned(ids) if dataset.items else Table(ids)
@@ -98,16 +101,30 @@ def build_contents(dataset: Dataset, log: EventLog, unfitted: Unfitted, live: Ma
         names=table.names or (list(map(dataset.item_names.get, ids)) if dataset.item_names else None),
         attributes=table.attributes,
     )
-    users, user_numbers = Users.none(), np.empty(0, np.int64)
-    if method.audience == "users":
-        users, user_numbers = _users(log, histories, unfitted, rows, method.models_ratings)
+    users, user_numbers, timelines, related = Users.none(), np.empty(0, np.int64), None, distinct
+    if method.audience == "users" or with_pasts:
+        users, user_numbers = _users(log, unfitted, rows, method.models_ratings)
+    if with_pasts and users:
+        timelines = _timelines(log, user_numbers, rows)
+        related = log.histories(method.audience, with_pasts).renumbered(rows).distinct()
     profile = float(catalogue.rarities[distinct.values].mean()), _usual_spread(distinct, catalogue.rarities)
-    return Contents(catalogue, users, item_neighbours(distinct, len(items)), distinct, items, user_numbers, *profile)
+    baseline = item_neighbours(related, len(items))
+    return Contents(catalogue, users, timelines, baseline, distinct, items, user_numbers, *profile)
 
 
-def _users(log: EventLog, histories: Ragged, unfitted: Unfitted, rows: Ints, with_ratings: bool) -> tuple[Users, Ints]:
+def _timelines(log: EventLog, users: Ints, rows: Ints) -> Timelines:
+    events = log.user_rows().take(users).latest(LOOKBACK)
+    return Timelines(
+        items=events.renumbered(rows[log.items].astype(np.int32)),
+        times=np.full(len(events.values), np.nan) if log.times is None else log.times[events.values].astype(np.float64),
+        types=np.zeros(len(events.values), np.int8) if log.types is None else log.types[events.values],
+    )
+
+
+def _users(log: EventLog, unfitted: Unfitted, rows: Ints, with_ratings: bool) -> tuple[Users, Ints]:
     """Returns the users who have seen or disliked anything, and their numbers. `rows` has each item's row."""
     earlier, disliked = unfitted.seen.renumbered(rows).known(), unfitted.disliked.renumbered(rows).known()
+    histories = log.user_items().renumbered(rows)
     seen, ratings = earlier.beside(histories), None
     if with_ratings and log.ratings is not None:
         unrated = np.repeat(histories.offsets[:-1], earlier.lengths)

@@ -70,13 +70,13 @@ def _refit(new: Bundle, validated: Bundle, replay: Replay) -> Iterator[str]:
 
 def _lost_abilities(new: Bundle, stable: Bundle) -> Iterator[str]:
     abilities: dict[str, Callable[[Bundle], bool]] = {
-        "would give every user_id the fallback": lambda bundle: bundle.audience == "users",
+        "would give every user_id the fallback": lambda bundle: bool(bundle.users),
         "would ignore the order of a session": lambda bundle: bundle.audience == "sessions",
         "predicts no ratings": lambda bundle: bundle.ratings is not None,
         "would ignore users' attributes": lambda bundle: bool(bundle.clusters and bundle.clusters.attribute_columns),
     }
     method, before = new.manifest.method, stable.manifest.method
-    advice = "is --users missing?" if method == before else f"pass --method {before}, not {method}"
+    advice = "is --users or the user column missing?" if method == before else f"pass --method {before}, not {method}"
     if lost := [loss for loss, has in abilities.items() if has(stable) and not has(new)]:
         yield f"unlike the stable version it {' and '.join(lost)} ({advice})"
 

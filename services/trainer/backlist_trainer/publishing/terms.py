@@ -3,14 +3,18 @@
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.bundle.terms import NeighbourTerm
+from backlist.bundle.terms import REPEAT_FEATURES, NeighbourTerm, RepeatTerm
 from backlist.core.arrays import Ragged
+from backlist.core.choices import Kind
 from backlist_ranker.pipeline import Ranker
 from backlist_trainer.dataset.cases import Cases
+from backlist_trainer.dataset.events import EventLog
 from backlist_trainer.publishing.exact import ExactIndex
 from backlist_trainer.terms.content import fit_content
 from backlist_trainer.terms.features import features
 from backlist_trainer.terms.prices import exposure_prices, novelty, typical_subjects
+from backlist_trainer.terms.repeats import count_visits, has_repeats, repeat_weights
+from backlist_trainer.terms.sessions import choose_session_weight
 from backlist_trainer.terms.weights import Weights, choose_weights
 
 # There is no index yet, so each query is scored against every item. A large catalogue gets fewer queries.
@@ -29,14 +33,32 @@ def weigh_terms(
     weights, temperature = choose_weights(features(Ranker(bundle, index=index), sample, neighbours, content))
     weights.apply(bundle, neighbours, content)
     if weights != Weights() or not scores_are_logits:
-        bundle.amend(ranking=bundle.manifest.ranking.model_copy(update={"temperature": temperature}))
+        bundle.amend_ranking(temperature=temperature)
 
 
-def copy_terms(bundle: Bundle, like: Bundle, neighbours: NeighbourTerm | None) -> None:
+def weigh_pasts(bundle: Bundle, index: ExactIndex, kinds: dict[Kind, Cases], log: EventLog) -> None:
+    """Chooses how much a session weighs against a past, and adds the repeat term if users return to their items."""
+    index.offsets, queries = bundle.item_offsets(), _queries(bundle, _MOST_CASES // 2)
+    dislikes_below = bundle.manifest.dislikes_below
+    samples = {kind: own.without_dislikes(dislikes_below).sample(queries, _MOST_TARGETS) for kind, own in kinds.items()}
+    choose_session_weight(bundle, index, samples.get("both"))
+    situations: tuple[Kind, ...] = ("user", "both")
+    if telling := [kind for kind in situations if kind in samples and has_repeats(bundle, samples[kind])]:
+        weights = np.zeros((len(situations), len(REPEAT_FEATURES)), np.float32)
+        bundle.repeat_term = RepeatTerm(visits=count_visits(bundle, log), weights=weights)
+        fitted = [repeat_weights(Ranker(bundle, index=index), samples[kind]) for kind in telling]
+        # Under a user method, one situation's weights may serve both. A session network is far surer of itself with
+        # a session than without, so a situation that has no evidence of its own is left to it.
+        weights[list(map(situations.index, telling)) if bundle.audience == "sessions" else slice(None)] = fitted
+
+
+def copy_terms(bundle: Bundle, like: Bundle, neighbours: NeighbourTerm | None, log: EventLog) -> None:
     """Adds the terms that another fit of the same run has, with its weights and its temperature."""
     Weights.of(like).apply(bundle, neighbours, like.content_term and fit_content(bundle.catalogue))
-    temperature = like.manifest.ranking.temperature
-    bundle.amend(ranking=bundle.manifest.ranking.model_copy(update={"temperature": temperature}))
+    if like.repeat_term:
+        bundle.repeat_term = RepeatTerm(visits=count_visits(bundle, log), weights=like.repeat_term.weights)
+    ranking = like.manifest.ranking
+    bundle.amend_ranking(temperature=ranking.temperature, session_weight=ranking.session_weight)
 
 
 def price_exposure(bundle: Bundle, index: ExactIndex, histories: Ragged) -> None:

@@ -63,6 +63,7 @@ def read_log(data: Data, options: ReadOptions) -> tuple[Dataset, ReadReport]:
             "position": "position",
             "rating": "rating",
             "strength": "strength",
+            "type": "type",
         }.items():
             if name in stored:
                 columns[name] = _column(space, value, kept).to_numpy()

@@ -9,7 +9,7 @@ from backlist.core.arrays import Array, Ints, Mask, group_order, kernel
 from backlist_trainer.dataset.events import NONE, EventLog
 from backlist_trainer.readers.options import ReadReport
 
-# Columns by name: item, user and session as numbers, and any of time, position, rating and strength.
+# Columns by name: item, user and session as numbers, and any of time, position, rating, strength and type.
 Columns = dict[str, Array]
 
 
@@ -49,6 +49,7 @@ def arrange(
         columns.get("strength"),
         [session_ids[key % len(session_ids)] if key >= 0 else None for key in keys.tolist()] if session_ids else None,
         all_baskets,
+        columns.get("type"),
     )
 
 

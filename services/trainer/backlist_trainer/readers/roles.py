@@ -81,7 +81,7 @@ class ColumnChoice:
     in_order: list[str]
 
     @classmethod
-    def parse(cls, kind: FileKind, text: str | None) -> "ColumnChoice":
+    def parse(cls, kind: FileKind, text: str | None) -> ColumnChoice:
         """Reads the option's text, or raises an `InputError` that lists the roles."""
         parts = [part.strip() for part in text.split(",")] if text else []
         if not any("=" in part for part in parts):

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from dataclasses import dataclass, field
 
+from backlist.core.stamps import EventType
 from backlist.errors import InputError, quoted
 from backlist_trainer.readers.options import ReadOptions, ReadReport
 from backlist_trainer.readers.roles import EVENTS, ColumnChoice, plain
@@ -138,6 +139,9 @@ def _select(source: SourceTable, options: ReadOptions) -> str:
         WHEN regexp_matches(kind, '{_DISLIKE}') THEN {DISLIKE_STRENGTH}
         WHEN kind IN {literals(_PURCHASES)} THEN {PURCHASE_STRENGTH}
         WHEN kind IN {literals(_CARTS)} THEN {CART_STRENGTH} ELSE 1 END"""
+    event_type = f"""CASE WHEN kind IS NULL THEN {EventType.UNKNOWN}
+        WHEN kind IN {literals(_PURCHASES)} THEN {EventType.PURCHASE}
+        WHEN kind IN {literals(_CARTS)} THEN {EventType.CART} ELSE {EventType.VIEW} END"""
     stored = {
         "user": 'user_text AS "user"',
         group: "session_text AS session"
@@ -145,7 +149,7 @@ def _select(source: SourceTable, options: ReadOptions) -> str:
         else "CASE WHEN session_text IS NOT NULL THEN hash(session_text) END AS session",
         "position": "position_number AS position",
         "rating": "rating_number::FLOAT AS rating",
-        "event": "event_text AS event",
+        "event": f"event_text AS event, ({event_type})::TINYINT AS type",
         "name": "name_text AS name",
     }
     columns = [column for role, column in stored.items() if role in roles]

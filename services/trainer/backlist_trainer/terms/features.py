@@ -63,7 +63,7 @@ def features(ranker: Ranker, cases: Cases, neighbours: NeighbourTerm | None, con
     def work(queries: Queries, rows: Ints) -> tuple[Array, ...]:
         evidence = ranker.evidence(queries, queries.hidden(exclude_seen), None, PLAIN)
         candidates = ranker.retriever.nearest(queries.embeddings, evidence.hidden, None, _BY_PRODUCT, PLAIN)
-        profiles = [(own, own.profiles(evidence.interests)) for own in by_content]
+        profiles = [(own, own.profiles(evidence)) for own in by_content]
         # A term's first and last variants differ most, and propose for all of them.
         for own, profile in profiles[:: len(_DECAYS) - 1]:
             candidates = own.propose(profile, evidence, candidates, _BY_TERM)

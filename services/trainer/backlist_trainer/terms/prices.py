@@ -9,6 +9,7 @@ import numpy as np
 from backlist.bundle import Bundle
 from backlist.bundle.catalogue import Catalogue
 from backlist.core.arrays import Array, Floats, Ragged
+from backlist.core.ids import UNKNOWN
 from backlist.core.novelty import log_clicks
 from backlist.core.queries import Subjects
 from backlist.limits import DEFAULT_COUNT
@@ -32,13 +33,16 @@ def novelty(catalogue: Catalogue, prices: Array | float = 0.0) -> Floats:
 
 
 def typical_subjects(bundle: Bundle, histories: Ragged, count: int) -> Subjects:
-    """Returns subjects like those that will ask: trained users, or the starts of the latest sessions."""
+    """Returns subjects like those that will ask: trained users, the starts of the latest sessions, or both."""
     random = np.random.default_rng(0)
     if bundle.audience == "users":
         return Subjects.of_users(np.sort(random.permutation(len(bundle.users))[:count]))
-    sessions = histories.take(np.arange(len(histories))[-count:])
+    users = random.permutation(len(bundle.users))[: count // 2]
+    sessions = histories.take(np.arange(len(histories))[len(users) - count :])
     stops = sessions.offsets[:-1] + 1 + random.integers(sessions.lengths)
-    return Subjects.of_sessions(sessions.where(np.arange(len(sessions.values)) < stops[sessions.row_of_value]))
+    starts = sessions.where(np.arange(len(sessions.values)) < stops[sessions.row_of_value])
+    rows = Ragged(starts.values, np.pad(starts.offsets, (len(users), 0)))
+    return Subjects.of_sessions(rows, np.pad(users, (0, len(starts)), constant_values=UNKNOWN))
 
 
 def exposure_prices(ranker: Ranker, subjects: Subjects) -> Array:

@@ -30,7 +30,7 @@ def regress(features: Features, columns: Floats, least: Array, start: Array) -> 
         normalisers, means, covariance = _moments(columns, weights.astype(np.float32), features.offsets, counts)
         likelihoods = chosen @ weights - normalisers[features.owners]
         gradient = chosen.sum(0) - means - _RIDGE * weights
-        return likelihoods.sum() - _RIDGE * weights @ weights / 2, gradient, covariance, likelihoods
+        return float(likelihoods.sum() - _RIDGE * weights @ weights / 2), gradient, covariance, likelihoods
 
     weights = np.maximum(start, least)
     objective, gradient, covariance, likelihoods = at(weights)

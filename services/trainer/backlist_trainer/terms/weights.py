@@ -39,7 +39,7 @@ class Weights(NamedTuple):
     content_decay: float = 1.0
 
     @classmethod
-    def of(cls, bundle: Bundle) -> "Weights":
+    def of(cls, bundle: Bundle) -> Weights:
         """Reads the weights that a bundle was given."""
         weights = cls(popularity=bundle.popularity_term.weight if bundle.popularity_term else 0.0)
         if term := bundle.neighbour_term:

@@ -28,9 +28,7 @@ class StoredCheckpoint:
     name: str
 
     @classmethod
-    def of_run(
-        cls, store: Store, model: str, method: Method[Any], task: Task, settings: Settings
-    ) -> "StoredCheckpoint":
+    def of_run(cls, store: Store, model: str, method: Method[Any], task: Task, settings: Settings) -> StoredCheckpoint:
         """Returns the checkpoint that only the same model, data, settings and release resume."""
         run = (version("backlist"), method.name, task.log.summary(), settings, task.items, task.users)
         return cls(store.location, f"{model}-{hashlib.sha256(repr(run).encode()).hexdigest()[:16]}")

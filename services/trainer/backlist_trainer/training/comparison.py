@@ -18,6 +18,7 @@ from backlist.errors import InputError
 from backlist_trainer.dataset.cases import Cases, Numbering
 from backlist_trainer.dataset.events import Dataset, EventLog
 from backlist_trainer.dataset.feedback import rated_below
+from backlist_trainer.dataset.pasts import wants_only_new
 from backlist_trainer.dataset.splits import describe_split, hold_out, latest_of_each_user
 from backlist_trainer.evaluation.baselines import neighbour_lists
 from backlist_trainer.evaluation.holdout import Evaluation, Protocol, cases_for, evaluate
@@ -49,7 +50,7 @@ class Split:
     def plan(self, method: str, settings: Mapping[str, Any]) -> Run:
         """Returns a run on the training events. Unless it is set, `exclude_seen` is the same for every method."""
         chosen = load_method(method)
-        alike = {"exclude_seen": "last" if self.task == "sessions" and not self.dataset.log.is_of_baskets else "all"}
+        alike = {"exclude_seen": "last" if self.task == "sessions" and not wants_only_new(self.dataset.log) else "all"}
         training = replace(self.dataset, log=self.dataset.log.take(~self.test))
         return Run.plan(training, chosen, chosen.settings.parse({**alike, **settings}))
 
@@ -74,7 +75,12 @@ class Split:
         predictions, bundle = evaluation.predictions, evaluation.predictions.bundle
         log = self.dataset.log
         log = log.take(~self.test & ~rated_below(log, bundle.manifest.dislikes_below))
-        histories = log.histories(bundle.audience).renumbered(Numbering.of(log, bundle).items).known().distinct()
+        histories = (
+            log.histories(bundle.audience, bool(bundle.users))
+            .renumbered(Numbering.of(log, bundle).items)
+            .known()
+            .distinct()
+        )
         term = fit_neighbours(histories, len(bundle.catalogue), Worker())
         subjects = predictions.histories, predictions.hidden
         lists = neighbour_lists(bundle, term.items, term.strengths, *subjects, evaluation.results.count)
@@ -87,7 +93,9 @@ def make_splits(dataset: Dataset, task: Audience, kind: SplitKind = "time", fold
     if problem := objection(log, default_method(task)):
         raise InputError(problem)
     if kind == "time":
-        yield Split(dataset, hold_out(log, task, TEST_SHARE[task], 0), task, describe_split(log, task))
+        yield Split(
+            dataset, hold_out(log, task, TEST_SHARE[task], 0, bool(log.user_ids)), task, describe_split(log, task)
+        )
     elif kind == "leave-one-out":
         if task == "sessions":
             raise InputError("leave-one-out holds out one event of each user: pass --task users")

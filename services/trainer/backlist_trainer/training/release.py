@@ -40,7 +40,7 @@ def train_and_publish(
     checkpoint = StoredCheckpoint.of_run(store, check_name("model", model), run.method, run.task, run.settings)
     try:
         trained = run.finish(run.fit(compute, progress, checkpoint), progress)
-    except (InputError, DivergenceError):
+    except InputError, DivergenceError:
         checkpoint.discard()  # Another attempt would end the same way. After any other failure it can resume.
         raise
     progress("Publishing", None, "")
@@ -67,7 +67,7 @@ def train_and_publish(
 
 
 def _objections(run: Run, trained: Trained, stable: Bundle | None) -> list[str]:
-    replay = Replay.of(run.task.log, run.task.held_out, run.method.audience, run.unfitted.dislikes_below)
+    replay = Replay.of(run.task, run.method.audience, run.unfitted.dislikes_below)
     return objections(trained.bundle, trained.validation.bundle, stable, replay)
 
 
@@ -75,5 +75,5 @@ def _readable(store: Store, model: str, version: str) -> Bundle | None:
     """Returns the version, or None if it is damaged and so no standard to meet."""
     try:
         return store.load(model, version, to_serve=True)
-    except (BundleError, NotFoundError):
+    except BundleError, NotFoundError:
         return None

@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.bundle.metrics import STALE_DAYS, CatalogueFacts, TrainingMetrics
+from backlist.bundle.metrics import STALE_DAYS, CatalogueFacts, KindFigures, TrainingMetrics
 from backlist.core.arrays import Mask
+from backlist.core.choices import Kind
 from backlist.core.ids import UNKNOWN
 from backlist.errors import InputError
 from backlist.limits import DEFAULT_COUNT
 from backlist_ranker.selection.options import default_pool, resolve_options
 from backlist_trainer.cluster.connection import ray_session
 from backlist_trainer.dataset.cases import Cases
-from backlist_trainer.dataset.events import Dataset, EventLog, Table
+from backlist_trainer.dataset.events import NONE, Dataset, EventLog, Table
 from backlist_trainer.dataset.feedback import dislike_threshold, disliked_items, rated_below, with_dislikers
+from backlist_trainer.dataset.kinds import FEWEST_TARGETS
+from backlist_trainer.dataset.pasts import returns, wants_only_new
 from backlist_trainer.dataset.splits import describe_split, hold_out, whole_visits
 from backlist_trainer.dataset.visitors import without_outliers
 from backlist_trainer.evaluation.predictions import Predictions
@@ -30,7 +33,7 @@ from backlist_trainer.fitting.settings import Settings
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.suitability import objection
 from backlist_trainer.publishing.assembly import Assembler
-from backlist_trainer.publishing.calibration import calibrate, operating_points, reachable
+from backlist_trainer.publishing.calibration import calibrate, calibrate_kind, kind_figures, operating_points, reachable
 from backlist_trainer.publishing.catalogue import Unfitted, idle_items, live_items
 from backlist_trainer.training.checkpoints import StoredCheckpoint
 from backlist_trainer.training.compute import Compute
@@ -56,7 +59,7 @@ class Run:
     outlier_events: int  # How many were cut.
 
     @classmethod
-    def plan(cls, dataset: Dataset, method: Method[Any], settings: Settings) -> "Run":
+    def plan(cls, dataset: Dataset, method: Method[Any], settings: Settings) -> Run:
         """Drops dislikes, outliers and rare items, checks that the rest suits the method, and splits it."""
         log, threshold = with_dislikers(dataset.log, dataset.dislikes), dislike_threshold(dataset.log)
         disliked = disliked_items(log, dataset.dislikes, threshold)
@@ -65,11 +68,12 @@ class Run:
         log, cut = without_outliers(log)
         if settings.min_item_events > 1:
             log = log.take(log.item_counts()[log.items] >= settings.min_item_events)
-        if problem := objection(log, method):
+        if problem := objection(log, method, settings):
             raise InputError(problem)
-        if "exclude_seen" not in settings.model_fields_set and log.is_of_baskets:
+        if "exclude_seen" not in settings.model_fields_set and settings.exclude_seen != "all" and wants_only_new(log):
             settings = settings.model_copy(update={"exclude_seen": "all"})
-        held_out = hold_out(log, method.audience, settings.holdout, settings.seed)
+        with_pasts = settings.reads_pasts and bool((log.users != NONE).any())
+        held_out = hold_out(log, method.audience, settings.holdout, settings.seed, with_pasts)
         if method.audience == "users":
             held_out = whole_visits(log, held_out, settings.seed)
         _check_split(log, held_out, dataset.items, settings)
@@ -78,7 +82,9 @@ class Run:
             dataset.users and dataset.users.aligned(log.user_ids),
         )
         unfitted = Unfitted(cut.user_items(), disliked, threshold)
-        return cls(dataset, method, settings, Task(log, held_out, items, users), unfitted, len(cut))
+        return cls(
+            dataset, method, settings, Task(log, held_out, items, users, with_pasts=with_pasts), unfitted, len(cut)
+        )
 
     def fit(self, compute: Compute, progress: Progress = silent, checkpoint: StoredCheckpoint | None = None) -> Fitted:
         """Fits the model, in this process or on Ray."""
@@ -95,24 +101,27 @@ class Run:
     def finish(self, fitted: Fitted, progress: Progress = silent) -> Trained:
         """Calibrates the modes on the validation data, and builds the bundle to publish with its index."""
         log, held_out = self.task.log, self.task.held_out
-        assembler = Assembler(self.dataset, self.method, self.settings, log.take(held_out), self.unfitted)
+        assembler = Assembler(
+            self.dataset, self.method, self.settings, log.take(held_out), self.unfitted, self.task.with_pasts
+        )
         progress("Calibrating the novelty modes", None, "")
-        bundle, cases = assembler.assemble(fitted.validated, log.take(~held_out))
+        bundle, cases, kinds = assembler.assemble(fitted.validated, log.take(~held_out))
         final = bundle
         # Calibration leaves a core idle for much of its time, and so does building an index.
         with ThreadPoolExecutor(1) as builder:
             if self.settings.catch_up:
                 building = builder.submit(assembler.assemble, fitted.final, log, bundle)
-            predictions = self._calibrate(bundle, cases)
+            predictions, by_kind = self._calibrate(bundle, cases, kinds)
             protocol = f"{describe_split(log, self.method.audience)}, {FULL_RANKING}"
             figures, measured = summarise(predictions, protocol, every_metric=False), bundle.manifest
             if self.settings.catch_up:
                 progress("Building the index", None, "")
-                final, _ = building.result()
-                final.amend(mode_xs=measured.mode_xs, calibration=measured.calibration)
+                final = building.result().bundle
+                final.amend(mode_xs=measured.mode_xs, kind_xs=measured.kind_xs, calibration=measured.calibration)
         metrics = TrainingMetrics(
             **figures.model_dump(),
             catalogue=self._catalogue_facts(final, predictions),
+            kinds=by_kind,
             curve=fitted.curve,
             notes=fitted.validated.notes,
         )
@@ -120,13 +129,24 @@ class Run:
             own.amend(metrics=metrics)
         return Trained(final, predictions)
 
-    def _calibrate(self, bundle: Bundle, cases: Cases) -> Predictions:
-        """Gives the validated bundle its modes, and returns its predictions."""
+    def _calibrate(
+        self, bundle: Bundle, cases: Cases, kinds: dict[Kind, Cases]
+    ) -> tuple[Predictions, dict[Kind, KindFigures]]:
+        """Gives the validated bundle its modes, and returns its predictions and each kind of subject's figures."""
         exclude_seen, pool = self.settings.exclude_seen, default_pool(bundle.manifest, DEFAULT_COUNT)
         predictions = Predictions.run(bundle, reachable(bundle, cases, exclude_seen), pool, exclude_seen)
-        mode_xs = calibrate(predictions, cases, self.settings.budgets)
+        mode_xs, figures = calibrate(predictions, cases, self.settings.budgets), {}
         bundle.amend(mode_xs=mode_xs, calibration=operating_points(predictions, mode_xs))
-        return predictions
+        for kind, own in kinds.items():
+            if own is cases:
+                figures[kind] = kind_figures(predictions, kind)
+            elif len((listable := reachable(bundle, own, exclude_seen)).targets.values) >= FEWEST_TARGETS:
+                of_kind = Predictions.run(bundle, listable, pool, exclude_seen, predictions.ranker)
+                bundle.amend(
+                    kind_xs={**bundle.manifest.kind_xs, kind: calibrate_kind(of_kind, own, self.settings.budgets)}
+                )
+                figures[kind] = kind_figures(of_kind, kind)
+        return predictions, figures
 
     def _catalogue_facts(self, bundle: Bundle, predictions: Predictions) -> CatalogueFacts:
         log, catalogue = self.task.log, bundle.catalogue
@@ -143,6 +163,9 @@ class Run:
             only_anonymous=len(chosen) - len(catalogue),
             outlier_events=self.outlier_events,
             listed_without_events=len(set(self.dataset.items.ids) - chosen) if self.dataset.items else 0,
+            hidden_repeats=np.count_nonzero(returns(log))
+            if bundle.users and self.settings.exclude_seen == "all"
+            else 0,
             stale=len(stale),
             stale_share=float(exposure[rows[rows != UNKNOWN]].sum() / max(exposure.sum(), 1)),
         )

@@ -6,15 +6,13 @@ import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from backlist import limits
 from backlist.errors import DeadlineError, OverloadError
 from backlist.host.system import release_freed_memory
 from backlist.rpc import costs
 from backlist.serving.load.sharing import CoreSharing
-
-Result = TypeVar("Result")
 
 _MEMORY_BYTES = 256 * 2**20
 # Below this, `max_pending` bounds a call's memory well enough.
@@ -97,7 +95,7 @@ class Call:
         self._leave_light_calls()
         self._cost = self._admission.cost.resize(self._cost, max(cost, _COST_PER_PLACE))
 
-    async def compute(self, work: Callable[..., Result], *arguments: Any) -> Result:
+    async def compute[Result](self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Runs one slice of work on the thread for heavy calls, unless the call has ended before its turn."""
         admission = self._admission
         result: Result = await self._start(
@@ -105,7 +103,7 @@ class Call:
         )
         return result
 
-    async def wait(self, work: Callable[..., Result], *arguments: Any) -> Result:
+    async def wait[Result](self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Runs work that blocks on the network, on a thread where it holds up no computing."""
         result: Result = await self._start(self._admission.waiting, self._unless_late, work, *arguments)
         return result
@@ -157,7 +155,7 @@ class Call:
         self._started = [*(earlier for earlier in self._started if not earlier.done()), future]
         return asyncio.wrap_future(future)
 
-    def _unless_late(self, work: Callable[..., Result], *arguments: Any) -> Result:
+    def _unless_late[Result](self, work: Callable[..., Result], *arguments: Any) -> Result:
         if time.monotonic() >= self.deadline:
             raise DeadlineError("the deadline passed while the call waited")
         return work(*arguments)

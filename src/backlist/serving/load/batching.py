@@ -5,13 +5,10 @@ import contextvars
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from backlist.rpc.costs import LIGHT_BYTES
 from backlist.serving.telemetry import metrics
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 MAX_JOINED = 32
 MAX_JOINED_BYTES = MAX_JOINED * LIGHT_BYTES
@@ -23,13 +20,13 @@ _POLL_EVERY = 24
 _BLOCKING_LANES, _SLOW_SECONDS = 4, 0.02
 
 
-class _Waiting(NamedTuple, Generic[Job, Result]):
+class _Waiting[Job, Result](NamedTuple):
     job: Job
     result: asyncio.Future[Result]
     context: contextvars.Context  # Carries the call's trace.
 
 
-class Batcher(Generic[Job, Result]):
+class Batcher[Job, Result]:
     """Joins jobs by dynamic batching, and gives each its own result.
 
     `work` runs on the event loop, which saves two thread switches, unless it `blocks` on the network.

@@ -3,9 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 # The event loop waits this long for the GIL after each system call while a slice runs. Python's default is 5 ms.
 _SWITCH_SECONDS = 0.0002
@@ -20,7 +18,7 @@ class CoreSharing:
         self._activity = activity
         self._seen, self._owed = 0, 0.0
 
-    def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
+    def run[Result](self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Runs a slice. Only the thread for heavy calls may call it."""
         if self._owed >= _TURN_SECONDS:
             self._pause()

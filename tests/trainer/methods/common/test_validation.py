@@ -6,9 +6,10 @@ import torch
 
 from backlist.core.arrays import Ragged
 from backlist.core.choices import EXCLUDE_SEEN
+from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Subjects
 from backlist_encoder.encoder import Encoder
-from backlist_trainer.dataset.cases import Numbering, make_cases
+from backlist_trainer.dataset.cases import Clicks, Numbering
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.common import validation
 from backlist_trainer.methods.common.held_out_users import HeldOutUsers
@@ -58,12 +59,15 @@ def test_held_out_clicks_hide_what_a_server_hides(dataset, store, monkeypatch, e
     """The network sees only two clicks, so that `all` must also hide items that are in no graph."""
     run = plan(dataset, "srgnn", max_clicks=2)
     log, examples = run.task.log, Examples(run.task, run.settings, Worker())
+    examples.with_sides = False
     monkeypatch.setattr(held_out_clicks, "_DEPTH", len(log.item_ids))
     held_out = held_out_clicks.HeldOutClicks(examples, exclude_seen, Worker())
     shortlists = held_out.shortlists(
         PublishedNetwork(4), torch.randn(len(log.item_ids), 4), torch.zeros(len(log.item_ids))
     )
-    subjects = make_cases(log.take(run.task.held_out), "sessions").subjects
+    clicks = Clicks.of(log, np.zeros(len(log.user_ids), bool))
+    subjects = clicks.where(run.task.held_out[clicks.events]).cases().subjects
+    subjects.users[:] = UNKNOWN  # Their pasts are all in their histories.
     everything = set(range(len(log.item_ids)))
     hidden = [{log.item_ids[item] for item in everything - row} for row in listed(shortlists)]
     assert hidden == served_hidden(store.load("srgnn"), log, subjects, exclude_seen)

@@ -17,7 +17,7 @@ class HeldOutUsers:
     def __init__(self, data: Interactions, exclude_seen: ExcludeSeen, size: int) -> None:
         worker, held_out = data.worker, data.targets.lengths > 0
         draws = np.random.default_rng(0).random(data.user_count)[data.users]
-        rows = np.flatnonzero(held_out & (draws * worker.collectives.total(held_out.sum()) < size))
+        rows = np.flatnonzero(held_out & (draws * worker.collectives.total(int(held_out.sum())) < size))
         self.rows = worker.tensor(rows)  # [sampled users], their rows in `data`.
         self.histories = data.items.take(rows)
         self._validator = Validator(self.histories, data.targets.take(rows).distinct(), exclude_seen, worker)

@@ -1,11 +1,11 @@
 """As published: an independent time-decayed BiasSVD for each cluster, fitted by stochastic gradient descent."""
 
 from collections.abc import Callable
+from typing import override
 
 import numpy as np
 import torch
 from torch import Tensor
-from typing_extensions import override
 
 from backlist.bundle.bundle import ModelParts
 from backlist.bundle.embedders import RatingFoldIn

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import override
 
 import numpy as np
 import torch
-from typing_extensions import override
 
 from backlist.bundle.bundle import ModelParts
 from backlist.bundle.embedders import RatingFoldIn

@@ -5,12 +5,12 @@ The second item of a pair is the soft maximum of many negatives, and its novelty
 
 import math
 from collections.abc import Callable
+from typing import override
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from typing_extensions import override
 
 from backlist.core.arrays import Array, Ints, Ragged, kernel
 from backlist_trainer.fitting.devices import prefetch

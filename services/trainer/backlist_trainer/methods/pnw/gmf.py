@@ -1,12 +1,12 @@
 """What both GMF learners share: a model whose score is one inner product, and its fold-in."""
 
 from abc import abstractmethod
+from typing import override
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from typing_extensions import override
 
 from backlist.bundle.bundle import ModelParts
 from backlist.bundle.embedders import LinearFoldIn

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
+from typing import override
 
 import numpy as np
 import torch
 from torch import Tensor
-from typing_extensions import override
 
 from backlist.bundle.rescorers import NetworkRescorer
 from backlist.core.arrays import Ragged

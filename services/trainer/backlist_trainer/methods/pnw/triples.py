@@ -1,12 +1,12 @@
 """The published training: weighted BPR on triples of a user, a chosen item and a uniformly drawn unseen one."""
 
 from collections.abc import Callable
+from typing import override
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from typing_extensions import override
 
 from backlist_trainer.dataset.sampling import sorted_rows, unseen_items
 from backlist_trainer.fitting.method import State

@@ -78,6 +78,8 @@ class Corrected(nn.Module):
     def forward(self, nodes: Tensor, *graphs: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the queries, with a last number of 1 for the bias, and the boosts with their floors."""
         sessions, roles = (graphs[GRAPH_INPUTS.index(name)] for name in ("sessions", "roles"))
+        if len(graphs) > len(GRAPH_INPUTS):  # The summaries come last, and hold sums of the biases too.
+            graphs = (*graphs[:-1], graphs[-1][:, :, :-1])
         queries, boosts = self.network(nodes[:, :-1], *graphs)
         queries = functional.pad(queries, (0, 1), value=1.0)
         logits = (nodes * queries.index_select(0, sessions)).sum(1) + boosts

@@ -1,16 +1,15 @@
-"""Training examples: every click but a session's first, with the clicks before it."""
+"""Training examples: every click that has something before it, in its session or in its user's past."""
 
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
-from backlist.core.arrays import Array, Floats, Ints, Ragged, spans
-from backlist.core.graphs import Graphs, build_graphs
-from backlist_trainer.dataset.cases import MAX_PREFIX, next_clicks
-from backlist_trainer.fitting.method import ExportableNetwork, Task
+from backlist.core.arrays import Array, Ints
+from backlist.core.contexts import Contexts
+from backlist_trainer.dataset.events import NONE
+from backlist_trainer.dataset.pasts import Pasts
+from backlist_trainer.fitting.method import Task
 from backlist_trainer.fitting.worker import Worker
-from backlist_trainer.methods.srgnn.networks import GRAPH_INPUTS
 from backlist_trainer.methods.srgnn.settings import SrgnnSettings
 
 # Validation ranks the whole catalogue, so it takes a sample that costs a small part of an epoch.
@@ -18,6 +17,9 @@ _VALIDATION_SHARE, _USUAL_VALIDATION, _FEWEST_VALIDATION = 0.03, 10_000, 2000
 _VALIDATION_SCORES = 10**9
 # Older clicks help, and cost little unless most sessions have them.
 _FEWEST_CLICKS, _MOST_CLICKS = 12, 30
+# Of the examples that have both, these shares are shown without their past, as a visitor who has not signed in is,
+# and without their session, as a customer is on a home page.
+_PAST_DROPOUT, _SESSION_DROPOUT = 0.15, 0.15
 
 
 class Examples:
@@ -25,24 +27,34 @@ class Examples:
 
     def __init__(self, task: Task, settings: SrgnnSettings, worker: Worker) -> None:
         self._worker = worker
-        log = task.log
-        sessions, numbers = log.session_rows()
+        log, present = task.log, np.flatnonzero(task.log.sessions != NONE)
+        (sessions, numbers), pasts = log.session_rows(), Pasts.of(log) if task.with_pasts else Pasts.none(log)
         self.item_count = len(log.item_ids)
         self.clicks = sessions.values  # [clicks], their items.
-        self.is_training = ~task.held_out[log.sessions >= 0]  # [clicks]
+        self.is_training = ~task.held_out[present]  # [clicks]
         # Sessions are numbered by time, so this runs from 0 for the oldest click to 1 for the latest.
         self.moments = np.repeat((numbers + 1) / len(log.baskets), sessions.lengths)
-        self._starts = np.repeat(sessions.offsets[:-1], sessions.lengths)
-        baskets = np.flatnonzero(log.baskets[numbers])
-        self._basket_clicks = spans(sessions.offsets[baskets], sessions.offsets[baskets + 1])[0]
+        # The clicks stand here twice: by session, and then by user.
+        events, clicks = np.concatenate([present, pasts.events]), np.arange(len(present))
+        starts = np.repeat(sessions.offsets[:-1], sessions.lengths)
+        bounds = np.column_stack([pasts.starts[present], pasts.stops[present], starts, clicks])
+        bounds[:, :2] += len(clicks)
+        self._all = Contexts(log.items[events].astype(np.int64), log.stamps(events), bounds)
+        self._basket_events = np.flatnonzero(np.append(log.baskets, False)[log.sessions[events]])
+        begins = (np.diff(log.sessions[events], prepend=NONE) != 0) | (np.arange(len(events)) == len(clicks))
+        self._baskets = np.cumsum(begins)[self._basket_events]
 
-        positions, _ = next_clicks(sessions)
+        lengths = self._all.lengths.sum(1)
+        positions = np.flatnonzero(lengths)
         self.training, held_out = (positions[self.is_training[positions]], positions[~self.is_training[positions]])
         training_count = int(worker.collectives.total(len(self.training)))
         self.batch_size = settings.batch_size or int(np.clip(2.2 * training_count**0.5, 128, 2048))
-        shown = np.minimum(self.training - self._starts[self.training], _MOST_CLICKS)
-        long_sessions = worker.collectives.mean(shown.sum(), len(shown)) > _FEWEST_CLICKS
-        self.max_clicks = settings.max_clicks or (_FEWEST_CLICKS if long_sessions else _MOST_CLICKS)
+        shown = np.minimum(lengths[self.training], _MOST_CLICKS)
+        are_long = worker.collectives.mean(shown.sum(), len(shown)) > _FEWEST_CLICKS
+        self.max_clicks = settings.max_clicks or (_FEWEST_CLICKS if are_long else _MOST_CLICKS)
+        # Short, anonymous sessions with no times or types say nothing that their graphs do not.
+        has_more = are_long or task.with_pasts or self._all.stamps is not None
+        self.with_sides = has_more and settings.variant == "default"
         wanted = max(_USUAL_VALIDATION, int(_VALIDATION_SHARE * training_count))
         wanted = min(wanted, max(_FEWEST_VALIDATION, _VALIDATION_SCORES // self.item_count)) // worker.size
         self.validation = np.sort(np.random.default_rng(settings.seed).permutation(held_out)[:wanted])
@@ -51,36 +63,26 @@ class Examples:
         """Returns the number of each item's training clicks over all workers, or the sum of their weights."""
         return self._worker.collectives.sum_array(np.bincount(self.clicks[self.is_training], weights, self.item_count))
 
-    def batches(self, positions: Ints, random: np.random.Generator) -> tuple[int, Iterator[tuple[Graphs, Ints]]]:
-        """Returns the number of steps, which is the same on every worker, and each step's graphs and targets."""
-        clicks = self.clicks
-        if len(self._basket_clicks):
+    def batches(self, positions: Ints, random: np.random.Generator) -> tuple[int, Iterator[tuple[Contexts, Ints]]]:
+        """Returns the number of steps, which is the same on every worker, and each step's contexts and targets."""
+        items, stamps, bounds = self._all
+        if len(rows := self._basket_events):
             # A new order each time, so that there is none to learn.
-            rows, clicks = self._basket_clicks, clicks.copy()
-            clicks[rows] = clicks[rows[np.argsort(self._starts[rows] + random.random(len(rows)))]]
+            order = np.arange(len(items))
+            order[rows] = rows[np.argsort(self._baskets + random.random(len(rows)))]
+            items, stamps = items[order], None if stamps is None else stamps[order]
+
+        def batch(part: Ints) -> tuple[Contexts, Ints]:
+            own = bounds[part]
+            if len(items) > len(self.clicks):
+                draws, has_both = random.random(len(part)), (own[:, 1::2] > own[:, ::2]).all(1)
+                np.copyto(own[:, 0], own[:, 1], where=has_both & (draws < _PAST_DROPOUT))
+                np.copyto(own[:, 2], own[:, 3], where=has_both & (draws > 1 - _SESSION_DROPOUT))
+            return Contexts(items, stamps, own), items[part]
+
         parts = self._worker.collectives.split_evenly(random.permutation(positions), self.batch_size)
-        return len(parts), ((self.graphs(part, clicks), clicks[part]) for part in parts)
+        return len(parts), map(batch, parts)
 
-    def clicks_before(self, positions: Ints) -> Ragged:
-        """Returns the earlier clicks of each example's session, oldest first, as far back as a test case goes."""
-        shown, offsets = spans(np.maximum(self._starts[positions], positions - MAX_PREFIX), positions)
-        return Ragged(self.clicks[shown], offsets)
-
-    def graphs(self, positions: Ints, clicks: Ints) -> Graphs:
-        """Returns the session graph of the clicks before each of these positions."""
-        return build_graphs(clicks, self._starts[positions], positions, self.max_clicks)
-
-
-def graph_tensors(graphs: Graphs, worker: Worker) -> list[torch.Tensor]:
-    """Returns the graphs on the worker's device, in the order of the networks' arguments."""
-    return [worker.tensor(getattr(graphs, name)) for name in GRAPH_INPUTS]
-
-
-def exportable(module: torch.nn.Module, item_vectors: Floats) -> ExportableNetwork:
-    """Returns a session network with the example inputs that its ONNX export needs."""
-    # No two axes of the example are equally long, or the exporter would take them for one.
-    graphs = build_graphs(np.array([0, 1, 0, 1, 2, 3, 2, 4]), np.array([0, 4, 7]), np.array([4, 7, 8]), 4)
-    graphs = graphs._replace(roles=graphs.roles * 0, lengths=graphs.lengths * 0)
-    inputs = dict(zip(GRAPH_INPUTS, graph_tensors(graphs, Worker()), strict=True))
-    nodes = torch.ones(len(graphs.items), item_vectors.shape[1])
-    return ExportableNetwork(module, {"nodes": nodes, **inputs}, ["queries", "boosts"])
+    def contexts(self, positions: Ints) -> Contexts:
+        """Returns what came before each of these clicks."""
+        return self._all._replace(bounds=self._all.bounds[positions])

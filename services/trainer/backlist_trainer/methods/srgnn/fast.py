@@ -2,18 +2,19 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from typing import override
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from typing_extensions import override
 
 from backlist.bundle.bundle import ModelParts
 from backlist.bundle.embedders import SessionNetwork
 from backlist.bundle.parts import ItemVectors
 from backlist.core.arrays import Ints
-from backlist.core.graphs import Graphs
+from backlist.core.contexts import LOOKBACK, Contexts
+from backlist.core.graphs import build_graphs
 from backlist_trainer.fitting.devices import prefetch, product_type
 from backlist_trainer.fitting.method import Learner, ModelArtifacts, State, Task
 from backlist_trainer.fitting.optimizer import optimizer_step
@@ -31,10 +32,11 @@ from backlist_trainer.methods.srgnn.corrections import (
     lift,
     trends,
 )
-from backlist_trainer.methods.srgnn.examples import Examples, exportable, graph_tensors
+from backlist_trainer.methods.srgnn.examples import Examples
 from backlist_trainer.methods.srgnn.held_out_clicks import HeldOutClicks
+from backlist_trainer.methods.srgnn.inputs import Inputs, exportable
 from backlist_trainer.methods.srgnn.networks import FastNetwork
-from backlist_trainer.methods.srgnn.sampled_softmax import plan_step, sampled_loss
+from backlist_trainer.methods.srgnn.sampled_softmax import plan_step, sampled_loss, seen_negatives
 from backlist_trainer.methods.srgnn.settings import SrgnnSettings
 
 _WARM_UP_STEPS = 30
@@ -55,7 +57,8 @@ class FastLearner(Learner):
         self._held_out = HeldOutClicks(self._examples, settings.exclude_seen, worker)
         dimensions = settings.dimensions
         self._items = SparseEmbedding(torch.randn(examples.item_count, dimensions) * 0.5 / dimensions**0.5, worker)
-        self._network = FastNetwork(dimensions, examples.max_clicks, settings.scale).to(worker.device)
+        self._network = FastNetwork(dimensions, examples.max_clicks, settings.scale, examples.with_sides)
+        self._network.to(worker.device)
         self._parameters = list(self._network.parameters())
         self._optimizer = torch.optim.Adam(self._parameters, fused=True)
         kept = torch.rand(_DROPOUT_MASKS, dimensions) >= settings.dropout
@@ -64,6 +67,8 @@ class FastLearner(Learner):
         self._steps = 0
         # The averages are what is validated and served.
         self._mean_items, self._mean_network = self._items.weights.clone(), deepcopy(self._network)
+        self._summarised = functional.normalize(self._mean_items) if examples.with_sides else self._mean_items
+        self._masks_seen = examples.with_sides and (task.with_pasts or settings.exclude_seen == "all")
         self._counts = examples.counts()
         self._trends = trends(examples, worker)
 
@@ -78,8 +83,8 @@ class FastLearner(Learner):
         interval = min(max(10, len(self._counts) // 2000), steps)
         total = torch.zeros((), device=worker.device)
         prepared = (self._prepare(*batch, sampler, random) for batch in batches)
-        for step, (tensors, graph) in enumerate(prefetch(prepared, worker.device), 1):
-            total += self._step(graph, *tensors)
+        for step, (tensors, inputs) in enumerate(prefetch(prepared, worker.device), 1):
+            total += self._step(inputs, *tensors)
             if (steps - step) % interval == 0:
                 self._average(min(1, interval / min(settings.averaging * steps, self._steps / 3)))
             report(step / steps)
@@ -93,20 +98,26 @@ class FastLearner(Learner):
         return np.repeat(positions, (weights + random.random(len(weights))).astype(np.int64))
 
     def _prepare(
-        self, graphs: Graphs, targets: Ints, sampler: NegativeSampler, random: np.random.Generator
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        negatives, corrections = sampler.draw()
+        self, contexts: Contexts, targets: Ints, sampler: NegativeSampler, random: np.random.Generator
+    ) -> tuple[list[Tensor], Inputs]:
+        graphs, (negatives, corrections) = build_graphs(contexts, self._examples.max_clicks), sampler.draw()
         masks = random.integers(_DROPOUT_MASKS, size=len(graphs.items))
-        arrays = (*plan_step(graphs, targets, negatives, self._scratch), corrections, masks)
-        return list(map(self._worker.tensor, arrays)), graph_tensors(graphs, self._worker)
+        step = plan_step(graphs, targets, negatives, self._scratch)
+        if self._masks_seen:
+            seen = contexts.latest(LOOKBACK)
+            hits = seen_negatives(seen.values, seen.offsets, targets, negatives, self._scratch)
+            step = step._replace(accidental_hits=np.concatenate([step.accidental_hits, hits]))
+        inputs = Inputs.of(contexts, graphs, self._examples.with_sides, self._worker, random)
+        return list(map(self._worker.tensor, (*step, corrections, masks))), inputs
 
-    def _step(self, graph: list[Tensor], *tensors: Tensor) -> Tensor:
+    def _step(self, inputs: Inputs, *tensors: Tensor) -> Tensor:
         worker, settings, precision = self._worker, self._settings, product_type(self._worker.device)
         rows, places, target_nodes, accidental_hits, corrections, masks = tensors
-        items, sessions = self._items.read(rows, places, len(corrections)), graph[0]
+        arguments = inputs.arguments(self._summarised)
+        items, sessions = self._items.read(rows, places, len(corrections)), arguments[0]
         nodes, targets = items.vectors.split([len(sessions), len(target_nodes)])
         with torch.autocast(worker.device.type, torch.bfloat16, enabled=precision == torch.bfloat16):
-            queries, boosts = self._network(nodes.to(precision) * self._masks.index_select(0, masks), *graph)
+            queries, boosts = self._network(nodes.to(precision) * self._masks.index_select(0, masks), *arguments)
         node_logits = (nodes * queries.index_select(0, sessions)).sum(1) + boosts
         others, _ = log_sum_of_negatives(queries, items.negatives, corrections, accidental_hits)
         loss = sampled_loss(node_logits, sessions, (queries * targets).sum(1), target_nodes, others)
@@ -123,6 +134,11 @@ class FastLearner(Learner):
         self._mean_items.lerp_(self._items.weights, weight)
         for mean, parameter in zip(self._mean_network.parameters(), self._parameters, strict=True):
             mean.lerp_(parameter, weight)
+        self._refresh_summarised()
+
+    def _refresh_summarised(self) -> None:
+        if self._examples.with_sides:
+            functional.normalize(self._mean_items, out=self._summarised)
 
     @override
     def validate(self) -> float:
@@ -168,6 +184,7 @@ class FastLearner(Learner):
         self._mean_items.copy_(state["mean_items"])
         self._mean_network.load_state_dict(state["mean_network"])
         self._steps = state["steps"]
+        self._refresh_summarised()
 
     @override
     def artifacts(self) -> ModelArtifacts:
@@ -177,6 +194,6 @@ class FastLearner(Learner):
         weights = np.array([1] * self._settings.dimensions + [0], np.float32)
         parts = ModelParts(
             items=ItemVectors(vectors=vectors, similarity_weights=weights),
-            embedder=SessionNetwork(max_clicks=self._examples.max_clicks),
+            embedder=SessionNetwork(max_clicks=self._examples.max_clicks, with_sides=self._examples.with_sides),
         )
-        return ModelArtifacts(parts, embedder_network=exportable(network, vectors))
+        return ModelArtifacts(parts, embedder_network=exportable(network, vectors, self._examples.with_sides))

@@ -6,11 +6,13 @@ from torch import Tensor
 
 from backlist.core.arrays import Ints, Ragged
 from backlist.core.choices import ExcludeSeen
-from backlist.core.graphs import REPEAT_LEVELS
+from backlist.core.contexts import LOOKBACK
+from backlist.core.graphs import REPEAT_LEVELS, build_graphs
 from backlist_trainer.fitting.devices import product_type
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.common.validation import Pinned, Shortlists, Validator
-from backlist_trainer.methods.srgnn.examples import Examples, graph_tensors
+from backlist_trainer.methods.srgnn.examples import Examples
+from backlist_trainer.methods.srgnn.inputs import Inputs
 
 # A search in low precision finds this many items, which are then scored exactly.
 _DEPTH = 50
@@ -23,7 +25,7 @@ class HeldOutClicks:
     def __init__(self, examples: Examples, exclude_seen: ExcludeSeen, worker: Worker) -> None:
         self._examples, self._worker, positions = examples, worker, examples.validation
         targets = Ragged.of_known(examples.clicks[positions])
-        self.validator = Validator(examples.clicks_before(positions), targets, exclude_seen, worker)
+        self.validator = Validator(examples.contexts(positions).latest(LOOKBACK), targets, exclude_seen, worker)
 
     @torch.no_grad()
     def shortlists(self, network: torch.nn.Module, item_vectors: Tensor, biases: Tensor) -> Shortlists:
@@ -46,10 +48,11 @@ class HeldOutClicks:
     def _embed(self, network: torch.nn.Module, item_vectors: Tensor, positions: Ints) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the queries, and the sessions' own items and their boosted logits, [sessions, max_clicks]."""
         examples, worker = self._examples, self._worker
-        graphs = examples.graphs(positions, examples.clicks)
+        graphs = build_graphs(contexts := examples.contexts(positions), examples.max_clicks)
+        inputs = Inputs.of(contexts, graphs, examples.with_sides, worker)
         nodes, sessions, ages = map(worker.tensor, (graphs.items, graphs.sessions, graphs.roles // REPEAT_LEVELS))
         vectors = item_vectors[nodes]
-        queries, boosts = network(vectors, *graph_tensors(graphs, worker))
+        queries, boosts = network(vectors, *inputs.arguments(item_vectors))
         items = worker.tensor(graphs.items[graphs.last]).unsqueeze(1).repeat(1, examples.max_clicks)
         logits = torch.full_like(items, -torch.inf, dtype=queries.dtype)
         items[sessions, ages] = nodes

@@ -2,23 +2,25 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from typing import override
 
 import numpy as np
 import torch
 from torch.nn import functional
-from typing_extensions import override
 
 from backlist.bundle.bundle import ModelParts
 from backlist.bundle.embedders import SessionNetwork
 from backlist.bundle.parts import ItemVectors
+from backlist.core.graphs import build_graphs
 from backlist_trainer.fitting.devices import product_type
 from backlist_trainer.fitting.method import Learner, ModelArtifacts, State, Task
 from backlist_trainer.fitting.optimizer import optimizer_step
 from backlist_trainer.fitting.randomness import worker_random
 from backlist_trainer.fitting.tuned import Tuned
 from backlist_trainer.fitting.worker import Worker
-from backlist_trainer.methods.srgnn.examples import Examples, exportable, graph_tensors
+from backlist_trainer.methods.srgnn.examples import Examples
 from backlist_trainer.methods.srgnn.held_out_clicks import HeldOutClicks
+from backlist_trainer.methods.srgnn.inputs import Inputs, exportable
 from backlist_trainer.methods.srgnn.networks import PublishedNetwork
 from backlist_trainer.methods.srgnn.settings import SrgnnSettings
 
@@ -47,8 +49,10 @@ class PublishedLearner(Learner):
         self._optimizer.param_groups[0]["lr"] = self._settings.learning_rate * _DECAY ** (epoch // _DECAY_EPOCHS)
         steps, batches = self._examples.batches(positions, worker_random(self._settings.seed, epoch, worker.rank))
         total, precision = torch.zeros((), device=worker.device), product_type(worker.device)
-        for step, (graphs, targets) in enumerate(batches):
-            queries, _ = self._network(self._items(worker.tensor(graphs.items)), *graph_tensors(graphs, worker))
+        for step, (contexts, targets) in enumerate(batches):
+            graphs = build_graphs(contexts, self._examples.max_clicks)
+            inputs = Inputs.of(contexts, graphs, False, worker)
+            queries, _ = self._network(self._items(worker.tensor(graphs.items)), *inputs.tensors)
             logits = queries.to(precision) @ self._items.weight.to(precision).T
             loss = functional.nll_loss(logits.log_softmax(1), worker.tensor(targets), reduction="none").float().sum()
             (loss / self._examples.batch_size).backward()
@@ -79,4 +83,4 @@ class PublishedLearner(Learner):
             items=ItemVectors(vectors=vectors, similarity_weights=np.ones(vectors.shape[1], np.float32)),
             embedder=SessionNetwork(max_clicks=self._examples.max_clicks),
         )
-        return ModelArtifacts(parts, embedder_network=exportable(deepcopy(self._network).cpu(), vectors))
+        return ModelArtifacts(parts, embedder_network=exportable(deepcopy(self._network).cpu(), vectors, False))

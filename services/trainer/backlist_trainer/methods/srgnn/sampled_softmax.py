@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from backlist.core.arrays import Ints
+from backlist.core.arrays import Ints, kernel
 from backlist.core.graphs import Graphs
 from backlist_trainer.methods.common.negatives import distinct_rows
 
@@ -45,3 +45,24 @@ def sampled_loss(
     total = (others - shift).exp() + (target_logits - shift).exp() * ~repeats
     total = total.index_add(0, sessions, (node_logits - shift.index_select(0, sessions)).exp())
     return (total.log() + shift - target_logits).sum()
+
+
+@kernel
+def seen_negatives(seen: Ints, offsets: Ints, targets: Ints, negatives: Ints, scratch: Ints) -> Ints:
+    """Returns where an example's seen items stand among the negatives, as `Step.accidental_hits` does.
+
+    Masking them spares the network from learning to push them down, which serving does by hiding or by the repeat
+    term. An example whose target is a seen item keeps them.
+    """
+    scratch[negatives] = np.arange(len(negatives))
+    hits, end = np.empty(len(seen) + 1, np.int64), 0
+    for example, target in enumerate(targets):
+        start = end
+        for item in seen[offsets[example] : offsets[example + 1]]:
+            if item == target:
+                end = start
+                break
+            hits[end] = example * len(negatives) + scratch[item]
+            end += scratch[item] >= 0
+    scratch[negatives] = -1
+    return hits[:end]

@@ -1,6 +1,6 @@
 """The settings of SR-GNN."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, override
 
 from pydantic import Field
 
@@ -43,9 +43,15 @@ class SrgnnSettings(Settings):
     learning_rate: float = Field(3e-3, gt=0)
 
     # The default variant's own.
+    know_users: bool = True  # If not, the bundle holds no user's id or events.
     item_learning_rate: float = Field(0.15, gt=0)
     negatives: int = Field(4096, ge=1)
     dropout: float = Field(0.2, ge=0, lt=1)
     scale: float = Field(12.0, gt=0)
     recency: float = Field(1.3, ge=0, le=20)
     averaging: float = Field(1.5, gt=0)
+
+    @property
+    @override
+    def reads_pasts(self) -> bool:
+        return self.know_users and self.variant == "default"

@@ -1,9 +1,9 @@
 """Fits TFPGM. The published variant ranks by predicted rating, the default by a graph filter times P(like)."""
 
 from collections.abc import Callable
+from typing import override
 
 import numpy as np
-from typing_extensions import override
 
 from backlist.bundle.bundle import ModelParts
 from backlist.bundle.embedders import RatingFoldIn
