@@ -15,6 +15,7 @@ WITH_DATA = (
     "users",
     "terms",
     "pasts",
+    "updates",
     "nights",
     "workers",
     "interfaces",

@@ -3,12 +3,14 @@
 import shlex
 import shutil
 import sys
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from backlist.bundle import Bundle
 from backlist.client import Client
 from backlist.core.choices import MODES
+from backlist.errors import UnavailableError
 from backlist_cli.output import display
 from backlist_cli.processes import running
 from backlist_trainer import api
@@ -18,6 +20,7 @@ _MODEL = "bookshop"
 # A small model is enough for this shop, and shortens the wait. So few visits need a larger share to calibrate on.
 _SETTINGS = {"dimensions": 48, "epochs": 4, "holdout": 0.25}
 _VISITS = [(f"{topic} Today", f"All About {topic}", f"Simply {topic}") for topic in TOPICS]
+_DEPTH, _PATIENCE_SECONDS = 100, 120
 
 
 def run_demo(keep: Path | None) -> None:
@@ -46,9 +49,12 @@ def run_demo(keep: Path | None) -> None:
                 bundle = release.trained.bundle
                 ids = {bundle.catalogue.name_of(item_id): item_id for item_id in bundle.catalogue.ids}
                 answers = {visit: _lists(client, [ids[name] for name in visit]) for visit in _VISITS}
+                progress("Adding a book", None, "")
+                arrival = _add_a_book(client, folder, store, [ids[name] for name in _VISITS[0]])
     # A cautious mode leaves many lists as they are, and those would show nothing.
     visit = max(answers, key=lambda one: len(set(map(frozenset, answers[one]))))
     _show(bundle, visit, answers[visit])
+    display.say(f"\n{arrival}")
     command = "backlist" if shutil.which("backlist") else shlex.quote(str(Path(sys.executable).with_name("backlist")))
     display.say(
         "\nNow with your own log (a column of items, and one of sessions or users):\n"
@@ -61,6 +67,25 @@ def run_demo(keep: Path | None) -> None:
 
 def _lists(client: Client, session: list[str]) -> list[list[str]]:
     return [[item.id for item in client.recommend(_MODEL, session=session, mode=mode).items] for mode in MODES]
+
+
+def _add_a_book(client: Client, folder: Path, store: str, session: list[str]) -> str:
+    """Updates the running services with a book that has no event, and says where they list it."""
+    title, file = f"A First Look at {TOPICS[0]}", folder / "new-items.csv"
+    file.write_text(f"item_id,name,shelf,topic\nNEW,{title},Cooking,{TOPICS[0]}\n")
+    start = time.monotonic()
+    version = api.update(store=store, model=_MODEL, changed_items=file).bundle.version
+    while (answer := client.recommend(_MODEL, session=session, count=_DEPTH)).model_version != version:
+        if time.monotonic() > start + _PATIENCE_SECONDS:
+            raise UnavailableError("the services did not load the update")
+        time.sleep(0.1)
+    listed = [item.id for item in answer.items]
+    place = f"in place {listed.index('NEW') + 1}" if "NEW" in listed else f"not among the first {_DEPTH}"
+    return (
+        f'Then `backlist update` added a book that nobody has seen, "{title}", with no training.\n'
+        f"{time.monotonic() - start:.0f} seconds later it is {place} for a visitor who has looked at {_VISITS[0][0]} "
+        "and two more like it."
+    )
 
 
 def _show(bundle: Bundle, visit: tuple[str, ...], lists: list[list[str]]) -> None:

@@ -11,3 +11,4 @@ def test_the_demo_shows_three_different_lists():
     assert len(accurate) == 20
     assert accurate != balanced != novel != accurate
     assert output.count("costs") == 3
+    assert re.search(r"seconds later it is in place \d+", output)

@@ -1,7 +1,9 @@
 import json
 
+import backlist
 from backlist import LocalClient
-from support import command, ids, save_copy
+from backlist.store import Store
+from support import command, damage, ids, save_copy
 
 
 def test_the_models_commands(own_store):
@@ -29,3 +31,19 @@ def test_the_models_commands(own_store):
     command("models", "unblock", "typo", *where)
     assert command("models", "blocked", *where).stdout.split() == [best]
     assert best not in ids(LocalClient(own_store.location).recommend("pnw", user_id="U1"))
+
+
+def test_a_block_can_apply_to_every_model(own_store):
+    store = ("--store", own_store.location)
+    command("models", "block", "B0001", "--all-models", *store)
+    command("models", "block", "B0002", "--model", "pnw", *store)
+    client = backlist.LocalClient(own_store.location)
+    listed = [ids(client.recommend(model, allow=["B0001", "B0002"])) for model in own_store.models()]
+    assert listed == [[], ["B0002"]]
+    assert "add --all-models" in command("models", "unblock", "B0001", "--model", "pnw", *store).stderr
+    (change,) = own_store.blobs.under("_all/blocks")
+    damage(own_store, f"_all/blocks/{change}")
+    assert "restored from its backup" in command("models", "repair", *store).stdout
+    assert command("models", "blocked", "--all-models", *store).stdout.split() == ["B0001"]
+    command("models", "unblock", "B0001", "--all-models", *store)
+    assert Store(own_store.location).blocked("pnw") == {"B0002"}

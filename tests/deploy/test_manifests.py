@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from backlist import Client
 from backlist.v1.types_pb2 import Source
-from support import ROOT, SERVING, SESSION, eventually, free_ports, probe, program, scrape, started
+from support import ROOT, SERVING, SESSION, command, eventually, free_ports, probe, program, scrape, started
 
 OVERLAYS = sorted(folder.name for folder in (ROOT / "deploy/kubernetes/overlays").iterdir())
 # KubeRay's definitions of RayJob and RayCronJob, gzipped. Without them those two kinds go unchecked.
@@ -48,10 +48,9 @@ def pod_specs(objects):
         for job in ray_jobs(objects)
         for group in (job["rayClusterSpec"]["headGroupSpec"], *job["rayClusterSpec"]["workerGroupSpecs"])
     ]
-    return [
-        one["template"]["spec"]
-        for one in (*(deployment["spec"] for deployment in of_kind(objects, "Deployment")), *groups)
-    ]
+    deployments = [one["spec"] for one in of_kind(objects, "Deployment")]
+    jobs = [one["spec"]["jobTemplate"]["spec"] for one in of_kind(objects, "CronJob")]
+    return [one["template"]["spec"] for one in (*deployments, *groups, *jobs)]
 
 
 @pytest.fixture(scope="module")
@@ -130,7 +129,7 @@ def test_a_real_api_server_accepts_the_overlay_and_its_pods(kubectl, overlay):
     known = [one for one in objects if KUBERAY.exists() or not one["kind"].startswith("Ray")]
     trial = ("create", "--dry-run=server", "--validate=strict", "--filename=-")
     finished = kubectl(*trial, objects=[one for one in known + pods if one["kind"] != "Namespace"])
-    assert (finished.returncode, finished.stderr, len(pods)) == (0, "", 6)
+    assert (finished.returncode, finished.stderr, len(pods)) == (0, "", 6 + ("updates" in overlay))
     pods[0]["spec"]["securityContext"]["runAsUser"] = 0
     assert "violates PodSecurity" in kubectl(*trial, objects=pods[:1]).stderr
 
@@ -148,7 +147,18 @@ def test_calls_reach_new_pods_and_no_cluster_outlives_its_job(overlay):
         assert container["resources"]["limits"]["memory"]
         assert container["securityContext"]["readOnlyRootFilesystem"]
     text = json.dumps(objects)
-    assert ("nvidia.com/gpu" in text, "claimName" not in text) == (overlay == "gpu", overlay == "s3")
+    assert ("nvidia.com/gpu" in text, "claimName" not in text) == (overlay == "gpu", "s3" in overlay)
+
+
+def test_the_scheduled_update_runs_with_its_own_arguments(own_store, shop):
+    objects = rendered("s3-updates")
+    settings = next(one["data"] for one in of_kind(objects, "ConfigMap") if one["metadata"]["name"] == "backlist")
+    here = {"BACKLIST_STORE": own_store.location, "BACKLIST_MODEL": "pnw", "ITEMS": str(shop / "items.csv")}
+    here["RECENT_EVENTS"] = str(shop / "test.csv")
+    assert here.keys() <= settings.keys()
+    (container,) = pod_specs(objects)[-1]["containers"]
+    arguments = [here.get(one.removeprefix("$(").removesuffix(")"), one) for one in container["args"]]
+    assert "Published pnw/" in command(*arguments, env=os.environ | here).stdout
 
 
 @pytest.fixture(scope="module")
@@ -217,8 +227,8 @@ def test_each_container_starts_from_a_wheel_as_a_stranger_and_passes_its_probes(
             "NUMBA_CACHE_DIR": str(installed / "tmp"),
             "AWS_EC2_METADATA_DISABLED": "true",
         }
-        command = [python, "-S", installed / "site/bin" / container["command"][0], *container["args"]]
-        return stack.enter_context(started(*command, env=environment, cwd=installed, **stranger))
+        line = [python, "-S", installed / "site/bin" / container["command"][0], *container["args"]]
+        return stack.enter_context(started(*line, env=environment, cwd=installed, **stranger))
 
     def passes(port, service=""):
         with suppress(grpc.RpcError):

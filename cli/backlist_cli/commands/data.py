@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
+from backlist.errors import InputError, quoted
 from backlist.host.system import configure_process_for_training
 from backlist.limits import DEFAULT_COUNT, DEFAULT_LABEL, DEFAULT_MODEL, DEFAULT_STORE
 from backlist_cli.options import (
@@ -95,6 +96,42 @@ def train(
         )
     summaries.print_release(release, store)
     if release.label is None:
+        raise typer.Exit(GATE_STATUS)
+
+
+@app.command()
+@with_groups
+def update(
+    *,
+    store: StoreOption = DEFAULT_STORE,
+    model: ModelOption = DEFAULT_MODEL,
+    items: Annotated[str | None, Option(help="The whole catalogue. It adds, changes and retires items.")] = None,
+    changed_items: Annotated[str | None, Option(help="Only some rows and columns. It retires nothing.")] = None,
+    events: Annotated[list[str] | None, Option(help="The events since the last run: one file or several.")] = None,
+    more_events: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
+    label: Annotated[str, Option(help="The label whose version is updated.")] = DEFAULT_LABEL,
+    item_columns: Annotated[str | None, Option(help="As --columns, for the item files.")] = None,
+    reading: ReaderFlags,
+) -> None:
+    """Bring in new items, prices, stock and events, with no fit. Exits with 3 if the version fails the gate."""
+    from backlist_cli.output import summaries
+    from backlist_trainer import api
+
+    if more_events and not events:
+        raise InputError(f"say what {quoted(more_events[0])} is, with --items, --changed-items or --events")
+    outcome = api.update(
+        store=store,
+        model=model,
+        items=items,
+        changed_items=changed_items,
+        events=[*events, *(more_events or [])] if events else None,
+        label=label,
+        item_columns=item_columns,
+        on_read=summaries.print_readings,
+        **vars(reading),
+    )
+    summaries.print_update(outcome, store)
+    if outcome.label is None:
         raise typer.Exit(GATE_STATUS)
 
 

@@ -31,7 +31,7 @@ def list_versions(
     from backlist_cli.output import display
 
     opened, rows = open_store(store), []
-    for name in [model] if model else opened.models():
+    for name in [model] if model else opened.owners():
         labels = opened.labels(name)
         rows += [_facts(opened, name, version, labels) for version in opened.versions(name)]
         for damage in Repair(opened, name).damage():
@@ -44,7 +44,12 @@ def list_versions(
         + (
             [row["problem"]]
             if "problem" in row
-            else [row["method"], f"{row['events']:,}", f"{row['items']:,}", display.percent(row["hit_rate"])]
+            else [
+                row["method"] + " (update)" * bool(row["update_of"]),
+                f"{row['events']:,}",
+                f"{row['items']:,}",
+                display.percent(row["hit_rate"]),
+            ]
         )
         for row in rows
     )
@@ -66,6 +71,7 @@ def _facts(store: Store, model: str, version: str, all_labels: dict[str, Label])
     hit_rate = manifest.measured.results["x=1"].hit_rate
     return facts | {
         "method": manifest.method,
+        "update_of": manifest.update and manifest.update.trained,
         "events": manifest.data.events,
         "items": manifest.data.items,
         "hit_rate": hit_rate,
@@ -132,7 +138,9 @@ def prune(
     ] = 24,
 ) -> None:
     """Delete old versions. One that has a label, or lately had one, stays."""
-    deleted = open_store(store).prune(model, keep, timedelta(hours=recent_hours))
+    from backlist.store import pruning
+
+    deleted = pruning.prune(open_store(store), model, keep, timedelta(hours=recent_hours))
     print("\n".join(f"deleted {model}/{version}" for version in deleted) or f"{model} has nothing to delete")
 
 
@@ -149,7 +157,7 @@ def repair(
     opened, remaining = open_store(store), 0
     if model:
         opened.check_model(model)
-    for name in [model] if model else opened.models():
+    for name in [model] if model else opened.owners():
         work = Repair(opened, name)
         found = list(work.damage())
         for damage in found:

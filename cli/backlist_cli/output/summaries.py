@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from backlist.bundle.metrics import RELEVANCE_ONLY, STALE_DAYS, KindFigures, Results
 from backlist.core.choices import MODES, Kind
+from backlist.errors import quoted
 from backlist_cli.output.display import percent, remark, say, table
 from backlist_trainer.readers.options import ReadReport
 
 if TYPE_CHECKING:
+    from backlist.bundle import Bundle
     from backlist_trainer.methods.choice import Choice
     from backlist_trainer.training.release import Release
+    from backlist_trainer.updating.release import Update
 
 _REACH = ("Tail hits", "Rarer half", "Shown 5+", "Gini")
 _ASKED_BY = {"session": "a session alone", "user": "a user alone", "both": "a user and a session"}
@@ -88,8 +91,20 @@ def print_results(results: Results) -> None:
             for name, own in results.results.items()
         ],
     )
+    if results.results[RELEVANCE_ONLY].new_item_share is not None:
+        _print_new_items(results)
     if errors := results.ratings:
         say(f"Ratings: MAE {errors.mae:.4f}, RMSE {errors.rmse:.4f}")
+
+
+def _print_new_items(results: Results) -> None:
+    say(f"{results.new_item_targets:,} of those events are on new items, which the model has had no event for")
+    rows = [
+        [name, *(percent(one or 0) for one in (own.new_item_share, own.new_item_hit_rate, own.known_item_hit_rate))]
+        for name, own in results.results.items()
+        if own.x is not None
+    ]
+    table(["", "New items' slots", "Hits on new items", "Hits on known items"], rows)
 
 
 def _print_kinds(kinds: dict[Kind, KindFigures], count: int) -> None:
@@ -115,7 +130,11 @@ def print_release(release: Release, store: str) -> None:
         _print_kinds(kinds, manifest.measured.count)
     say(f"Index: {manifest.index.factory}, recall@30 {manifest.index.recall:.4f}; {facts.live:,} live items")
     terms = {"neighbours": bundle.neighbour_term, "content": bundle.content_term, "popularity": bundle.popularity_term}
-    if weights := [f"{name} {term.weight / manifest.ranking.temperature:.2g}" for name, term in terms.items() if term]:
+    if weights := [
+        f"{name} {term.weight / manifest.ranking.temperature:.2g}"
+        for name, term in terms.items()
+        if term and term.weight
+    ]:
         say(f"Terms that validation added to relevance, with their weights: {', '.join(weights)}")
     if facts.hidden_repeats:
         say(
@@ -132,20 +151,63 @@ def print_release(release: Release, store: str) -> None:
             "who have far more than any other, as crawlers do"
         )
     if facts.listed_without_events:
-        say(f"{facts.listed_without_events:,} items of the item file have no event, and are not served")
+        _print_waiting(bundle, facts.listed_without_events)
+    if facts.new:
+        say(f"{facts.new:,} items have no event, and are listed by their content")
+    if facts.not_products:
+        named = ", ".join(f"{quoted(one)} ({bundle.catalogue.name_of(one)[:40]})" for one in facts.not_products)
+        command = ["backlist", "models", "block", "--store", store, "--model", bundle.model, "--", *facts.not_products]
+        say(f"These can be listed, and look like no product: {named}. To keep them out: {shlex.join(command)}")
     if facts.stale:
         say(
             f"{facts.stale:,} live items had no event in the last {STALE_DAYS} days, and fill "
             f"{facts.stale_share:.1%} of the lists: retire them with --items or --set retire_after_days={STALE_DAYS}"
         )
-    if release.label:
-        say(f"Published {bundle.model}/{bundle.version} ({manifest.method}) as {release.label}")
-        for objection in release.objections:
-            remark(f"warning: this first version is weak: {objection}")
+    if not release.label:
+        _print_refusal(bundle, release.objections, store)
         return
+    say(f"Published {bundle.model}/{bundle.version} ({manifest.method}) as {release.label}")
+    if release.labelled != bundle.version:
+        say(f"The label is at {release.labelled}, which adds the updates that this run's data lacked")
+    for objection in release.objections:
+        remark(f"warning: this first version is weak: {objection}")
+
+
+def print_update(update: Update, store: str) -> None:
+    """Prints what an update changed, and whether it took its label."""
+    bundle = update.bundle
+    counts = {
+        "item rows changed": update.changed_rows,
+        "items added": update.added_items,
+        "items retired": update.retired_items,
+        "events added": update.events,
+        "events skipped, since the model has had them or they are older than its training run": update.repeated_events,
+        "users added": update.added_users,
+    }
+    for what, count in counts.items():
+        if count:
+            say(f"{count:,} {what}")
+    if update.waiting_items:
+        _print_waiting(bundle, update.waiting_items)
+    if not update.is_new:
+        say(f"Nothing has changed, so {bundle.model}/{update.label} stays at {bundle.version}")
+    elif update.label:
+        say(f"Published {bundle.model}/{bundle.version} as {update.label}: {bundle.catalogue.live_count:,} live items")
+    else:
+        _print_refusal(bundle, update.objections, store)
+
+
+def _print_waiting(bundle: Bundle, count: int) -> None:
+    reason = "they share no word of a name, and no attribute other than a number or a flag, with a trained item"
+    if not bundle.manifest.settings.get("new_item_share", True):
+        reason = "new_item_share is 0"
+    say(f"{count:,} listed items are not served until they have events: {reason}")
+
+
+def _print_refusal(bundle: Bundle, objections: list[str], store: str) -> None:
     command = ["backlist", "models", "promote", bundle.version, "--store", store, "--model", bundle.model]
-    say(f"Kept {bundle.model}/{bundle.version} ({manifest.method}) without a label")
-    remark(f"It does not take traffic, because {'; and '.join(release.objections)}.")
+    say(f"Kept {bundle.model}/{bundle.version} ({bundle.manifest.method}) without a label")
+    remark(f"It does not take traffic, because {'; and '.join(objections)}.")
     remark(f"To promote it anyway: {shlex.join(command)}")
 
 

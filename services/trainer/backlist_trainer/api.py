@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
+from backlist.bundle.manifest import Manifest
 from backlist.core.choices import ExcludeSeen, Scoring
 from backlist.errors import BundleError, InputError, NotFoundError
 from backlist.limits import DEFAULT_COUNT, DEFAULT_LABEL, DEFAULT_MODEL, DEFAULT_STORE
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from backlist_trainer.training.compute import Compute
     from backlist_trainer.training.release import Release
     from backlist_trainer.training.run import Run
+    from backlist_trainer.updating.release import Update
 
 OnRead = Callable[[dict[str, ReadReport]], None]
 OnChoice = Callable[[Choice], None]
@@ -70,10 +72,11 @@ def train(
     check_name("model", model)
     check_writable(report)
     compute, reading = _take_compute(options)
-    stable = None if method else _stable_method(store, model)
-    run = plan_run(events, method, items, users, settings, on_read, reading, stable, on_choice)
+    stable = _stable_manifest(store, model)
+    stable_method, since = (stable.method, stable.created_at) if stable else (None, None)
+    run = plan_run(events, method, items, users, settings, on_read, reading, stable_method, on_choice)
     with compute.torch_threads():
-        release = train_and_publish(run, Store(store, create=True), model, compute, label, share, progress)
+        release = train_and_publish(run, Store(store, create=True), model, compute, label, share, progress, since)
     if report:
         from backlist_trainer.evaluation.holdout import Evaluation
         from backlist_trainer.evaluation.report.page import write_report
@@ -114,13 +117,41 @@ def plan_run(
     return Run.plan(dataset, chosen, chosen.settings.parse(given))
 
 
-def _stable_method(store: str | Path, model: str) -> str | None:
-    """Returns the method of the model's stable version, or None if it has none that can be read."""
+def _stable_manifest(store: str | Path, model: str) -> Manifest | None:
+    """Returns the manifest of the model's stable version, or None if it has none that can be read."""
     try:
         opened = Store(store)
-        return opened.manifest(model, opened.resolve(model)).method
+        return opened.manifest(model, opened.resolve(model))
     except BundleError, NotFoundError:
         return None
+
+
+def update(
+    *,
+    store: str | Path = DEFAULT_STORE,
+    model: str = DEFAULT_MODEL,
+    items: Data = None,
+    changed_items: Data = None,
+    events: Data = None,
+    label: str = DEFAULT_LABEL,
+    on_read: OnRead | None = None,
+    **reading: Any,
+) -> Update:
+    """Publishes a version that is derived from the label's, with no fit. It gets the label if it passes the gate.
+
+    `items` is the whole catalogue, `changed_items` only some rows of it, and `events` those since the last run.
+    """
+    from backlist_trainer.updating.reading import read_changes
+    from backlist_trainer.updating.release import update_and_publish
+
+    if all(data is None for data in (items, changed_items, events)):
+        raise InputError("there is nothing to update with: give --items, --changed-items or --events")
+    opened = Store(store)
+    opened.resolve(model, label=label)  # A slip should not have to wait for a large file.
+    files, journal, reports = read_changes(items, changed_items, events, read_options(reading))
+    if on_read:
+        on_read(reports)
+    return update_and_publish(opened, model, label, files, journal)
 
 
 def evaluate(

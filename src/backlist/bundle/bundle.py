@@ -15,6 +15,7 @@ from backlist.bundle.parts import ItemNeighbours, ItemVectors, LongTail, SearchI
 from backlist.bundle.ratings import RatingModel
 from backlist.bundle.rescorers import Rescorer
 from backlist.bundle.terms import ContentTerm, NeighbourTerm, PopularityTerm, RepeatTerm
+from backlist.bundle.upkeep import Journal, Listing, Trends
 from backlist.core.arrays import Floats, Ints
 from backlist.core.choices import Audience
 from backlist.core.histories import Histories
@@ -31,6 +32,7 @@ class ModelParts:
     graph_filter: GraphFilter | None = None
     embedder: Embedder
     rescorer: Rescorer | None = None
+    trends: Trends | None = None  # None in a server.
 
     def named(self) -> Iterator[tuple[str, Part]]:
         """Yields each part that is present, with its field's name."""
@@ -39,6 +41,11 @@ class ModelParts:
     def select(self, axis: str, rows: Ints, count: int) -> Self:
         """Keeps these of the `count` items or users in every part."""
         parts: dict[str, Any] = {name: part.select(axis, rows, count) for name, part in self.named()}
+        return replace(self, **parts)
+
+    def padded(self, axis: str, count: int) -> Self:
+        """Lengthens every part's arrays to `count` items or users. The caller fills them, and adds the ids."""
+        parts: dict[str, Any] = {name: part.padded(axis, count) for name, part in self.named()}
         return replace(self, **parts)
 
 
@@ -56,7 +63,9 @@ class Bundle(ModelParts):
     popularity_term: PopularityTerm | None = None
     repeat_term: RepeatTerm | None = None
     index: SearchIndex | None = None  # None only while the trainer builds it.
-    baseline: ItemNeighbours | None = None  # None in a server.
+    baseline: ItemNeighbours | None = None  # None in a server, and so are the next two.
+    listing: Listing | None = None  # None in format 1.
+    journal: Journal | None = None  # Only an update has one.
     model: str = ""
     version: str = ""
 
@@ -64,6 +73,11 @@ class Bundle(ModelParts):
     def audience(self) -> Audience:
         """Whether the model was trained on sessions' next clicks or on users' items."""
         return "sessions" if isinstance(self.embedder, SessionNetwork) else "users"
+
+    @property
+    def trained_version(self) -> str:
+        """The version that this one is an update of, or else its own."""
+        return self.manifest.update.trained if self.manifest.update else self.version
 
     @property
     def dimensions(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from backlist.bundle.part import Part, Sizes, array, ragged, table
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged
 from backlist.core.ids import rows_by_id, rows_in
-from backlist.core.novelty import tail_mask
+from backlist.core.novelty import HEAD_SHARE, tail_mask
 from backlist.core.stamps import EventType
 
 
@@ -57,9 +57,19 @@ class Catalogue(_Ids):
     @cached_property
     def tail(self) -> Mask:
         """Flags the items of the long tail. A retired item is not in it."""
-        tail = np.zeros(len(self), bool)
-        tail[self.live] = tail_mask(self.clicks[self.live])
-        return tail
+        return self.beyond(HEAD_SHARE)
+
+    @cached_property
+    def new(self) -> Mask:
+        """Flags the live items that have no event."""
+        new: Mask = self.live & (self.clicks == 0)
+        return new
+
+    def beyond(self, head_share: float) -> Mask:
+        """Flags the live items but for the most popular. New items do not make that head any larger."""
+        flags, chosen = self.new.copy(), self.live & ~self.new
+        flags[chosen] = tail_mask(self.clicks[chosen], head_share)
+        return flags
 
     def name_of(self, item_id: str) -> str:
         """Returns the item's name, or its id if it has none."""

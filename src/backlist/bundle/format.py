@@ -3,7 +3,8 @@
 import hashlib
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 from typing import Any, get_args, get_type_hints
 
 import numpy as np
@@ -16,6 +17,10 @@ from backlist.core.arrays import Array
 from backlist.errors import BundleError
 
 MANIFEST_FILE = "manifest.json"
+_NOT_SERVED = ("baseline", "trends", "listing", "journal")
+
+# Takes the version whose folder holds a file, the file's name and its checksum.
+Fetch = Callable[[str, str, str], memoryview]
 
 # For each place in a bundle, the classes that can fill it.
 _PARTS: dict[str, dict[str, type[Part]]] = {
@@ -25,11 +30,26 @@ _PARTS: dict[str, dict[str, type[Part]]] = {
 }
 
 
-def pack(bundle: Bundle) -> tuple[str, dict[str, bytes]]:
-    """Returns the bundle's version and its files, with the manifest last."""
-    files = {file: _encode(file, value) for name, part in bundle.named() for file, value in part.to_files(name).items()}
-    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    manifest = bundle.manifest.model_copy(update={"format_version": FORMAT_VERSION, "checksums": checksums})
+def pack(bundle: Bundle, relatives: Mapping[str, Manifest] | None = None) -> tuple[str, dict[str, bytes]]:
+    """Returns the bundle's version and its files, with the manifest last.
+
+    A file that one of the `relatives` has is left out, and the manifest says where it is.
+    """
+    homes = {
+        (name, manifest.checksums[name]): home
+        for version, manifest in (relatives or {}).items()
+        for name, home in _locations(manifest, version).items()
+    }
+    files, checksums, shared = {}, {}, {}
+    for name, value in chain.from_iterable(part.to_files(place).items() for place, part in bundle.named()):
+        checksums[name] = hashlib.sha256(content := _encode(name, value)).hexdigest()
+        if home := homes.get((name, checksums[name])):
+            shared[name] = home
+        else:
+            files[name] = content
+    manifest = bundle.manifest.model_copy(
+        update={"format_version": FORMAT_VERSION, "checksums": checksums, "shared": shared}
+    )
     files[MANIFEST_FILE] = manifest.model_dump_json(indent=1).encode()
     return f"{manifest.created_at:%Y%m%d-%H%M%S}-{_seal(files[MANIFEST_FILE])}", files
 
@@ -53,21 +73,25 @@ def parse_manifest(content: bytes, model: str, version: str) -> Manifest:
         raise BundleError(f"{model}/{version}: {MANIFEST_FILE} is damaged") from error
 
 
-def unpack(content: bytes, fetch: Callable[[str, str], memoryview], model: str, version: str, to_serve: bool) -> Bundle:
-    """Loads and checks the bundle whose manifest is `content`. `fetch` takes a file's name and its checksum."""
+def unpack(
+    content: bytes, fetch: Fetch, model: str, version: str, to_serve: bool, loaded: Iterable[Bundle] = ()
+) -> Bundle:
+    """Loads and checks the bundle whose manifest is `content`. It shares what it has in common with `loaded` ones."""
     manifest = parse_manifest(content, model, version)
+    parts, values = _in_common(_locations(manifest, version), loaded)
 
     def read_stored(name: str) -> Any:
-        if (checksum := manifest.checksums.get(name)) is None:
-            return None
-        stored = fetch(name, checksum)
+        if (checksum := manifest.checksums.get(name)) is None or name in values:
+            return values.get(name)
+        stored = fetch(manifest.shared.get(name, version), name, checksum)
         if hashlib.sha256(stored).hexdigest() != checksum:
             raise BundleError(f"{model}/{version}: {name} is truncated or altered")
         return _decode(name, stored)
 
     try:
         read = files_from_format_1(json.loads(content), read_stored) if manifest.format_version == 1 else read_stored
-        parts = {name: _load_part(name, read) for name in _PARTS if not (to_serve and name == "baseline")}
+        for name in _PARTS.keys() - (_NOT_SERVED if to_serve else ()):
+            parts[name] = parts.get(name) or _load_part(name, read)
         if missing := [
             name for name in ("catalogue", "users", "items", "embedder", "long_tail") if parts[name] is None
         ]:
@@ -77,6 +101,32 @@ def unpack(content: bytes, fetch: Callable[[str, str], memoryview], model: str, 
     except ValueError as error:
         raise BundleError(f"{model}/{version} cannot be used: {error}") from error
     return bundle
+
+
+def _locations(manifest: Manifest, version: str) -> dict[str, str]:
+    """Returns the version whose folder holds each file. Format 1 has other names, and shares nothing."""
+    names = manifest.checksums if manifest.format_version > 1 else ()
+    return {name: manifest.shared.get(name, version) for name in names}
+
+
+def _in_common(locations: dict[str, str], loaded: Iterable[Bundle]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the whole parts, by place, and the single files' values, by name, that the loaded bundles have.
+
+    Only the very same stored file counts. An equal one elsewhere must still be verified, or a restart would fail on it.
+    """
+    parts: dict[str, Any] = {}
+    values: dict[str, Any] = {}
+    for other in loaded:
+        if not (locations and (theirs := _locations(other.manifest, other.version))):
+            continue
+        differing = {name for name, _ in locations.items() ^ theirs.items()}
+        for place, part in other.named():
+            if not any(name.startswith(f"{place}.") for name in differing):
+                parts[place] = part
+            # A server has dropped its blobs' bytes.
+            own = part.to_files(place).items()
+            values |= {name: value for name, value in own if name not in differing and not isinstance(value, bytes)}
+    return parts, values
 
 
 def _load_part(name: str, read: ReadFile) -> Any:

@@ -63,6 +63,15 @@ class IndexPlan(Record):
     recall: float | None = None
 
 
+class Lineage(Record):
+    """Says what an update was derived from. The rest of its manifest describes the training run."""
+
+    parent: str
+    trained: str
+    trained_at: datetime
+    refused: bool = False  # Whether it was stored without a label.
+
+
 class Manifest(Record):
     """Says how a version was trained, what was measured of it, and which files it has."""
 
@@ -72,6 +81,7 @@ class Manifest(Record):
     settings: dict[str, Any]
     data: DataSummary
     latest_event_time: float | None = None  # In seconds since 1970.
+    log_seconds: float | None = None  # From the first event to the latest.
     dislikes_below: float = 0.0  # A rating under this is a dislike.
     ranking: Ranking
     index: IndexPlan
@@ -81,7 +91,9 @@ class Manifest(Record):
     kind_xs: dict[Kind, ModeXs] = Field(default_factory=dict)
     metrics: TrainingMetrics | None = None  # None only while the trainer measures them.
     metrics_measured: Literal["on validation data, before catch-up"] = "on validation data, before catch-up"
+    update: Lineage | None = None
     checksums: dict[str, str] = Field(default_factory=dict)
+    shared: dict[str, str] = Field(default_factory=dict)  # For a file in another version's folder, that version.
 
     @property
     def measured(self) -> TrainingMetrics:

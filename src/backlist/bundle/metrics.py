@@ -60,6 +60,11 @@ class ListFigures(Headline):
     well_shown_share: float | None = None
     gini: float | None = None
 
+    # Only a version with items that have no event has these three.
+    new_item_share: float | None = None
+    new_item_hit_rate: float | None = None
+    known_item_hit_rate: float | None = None
+
     # Training leaves out these slower ones.
     mean_popularity: float | None = None
     intra_list_distance: float | None = None
@@ -104,6 +109,7 @@ class Results(_Figures):
     cases: int
     targets: int
     unknown_targets: int
+    new_item_targets: int = 0
     results: dict[str, ListFigures]
     lead_over_popularity: Estimate | None = None  # In hit rate, at x = 1.
     ratings: RatingErrors | None = None
@@ -121,7 +127,9 @@ class CatalogueFacts(_Figures):
     retired: int
     only_anonymous: int = 0
     outlier_events: int = 0
-    listed_without_events: int = 0
+    listed_without_events: int = 0  # Of those, only the ones that are not served.
+    new: int = 0  # Live items with no event, which are placed by their content.
+    not_products: list[str] = Field(default_factory=list)  # The ids of live items that look like fees or services.
     hidden_repeats: int = 0  # Events in which a user returned to an item, if the default lists hide those.
     stale: int = 0
     stale_share: float = 0.0  # Their share of the lists.

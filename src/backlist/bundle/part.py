@@ -5,12 +5,12 @@ An axis is named, as in `array(np.float32, "items", "dimensions")`, and has one 
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
-from typing import Any, ClassVar, Self, get_type_hints
+from typing import Any, ClassVar, Self, cast, get_type_hints
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from backlist.core.arrays import Array, Ints, Ragged
+from backlist.core.arrays import Array, Floats, Ints, Ragged, padded
 from backlist.core.ids import inverse
 
 # Takes a file's name, and returns its array, its JSON value or its bytes; or None if there is no such file.
@@ -119,6 +119,28 @@ class Part:
                 value = value.renumbered(numbers).known() if storage.is_ragged else numbers[value]
             changed[field_name] = value
         return replace(self, **changed)
+
+    def padded(self, axis: str, count: int) -> Self:
+        """Lengthens the arrays along an axis to `count` rows, with zeros or empty rows. Those arrays are copies."""
+        changed: dict[str, Any] = {}
+        for field_name, value, storage in self._stored():
+            if storage.axes[:1] == (axis,) and storage.is_ragged:
+                changed[field_name] = value.padded(count)
+            elif storage.axes[:1] == (axis,) and storage.dtype:
+                changed[field_name] = padded(value, count)
+        return replace(self, **changed)
+
+    def tables(self, axis: str) -> Iterator[Floats]:
+        """Yields the arrays of numbers that have a row for each entry of the axis."""
+        for _, value, storage in self._stored():
+            if storage.axes[:1] == (axis,) and storage.dtype is np.float32:
+                yield value
+
+    def loaded[Loaded](self, field_name: str, load: Callable[[bytes], Loaded]) -> Loaded:
+        """Returns what another library makes of a blob. It is made once, so versions that share a part share it."""
+        if (key := f"_loaded_{field_name}") not in vars(self):
+            vars(self)[key] = load(getattr(self, field_name))
+        return cast(Loaded, vars(self)[key])
 
     def _stored(self) -> Iterator[tuple[str, Any, _Storage]]:
         for own in fields(self):

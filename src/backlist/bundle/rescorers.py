@@ -31,7 +31,7 @@ class NetworkRescorer(Part):
         """Starts the network, and returns the function that runs it."""
         from backlist.core.onnx import OnnxSession  # Only now, so that commands which run no network start sooner.
 
-        session = OnnxSession(self.network)
+        session = self.loaded("network", OnnxSession)
 
         def rescore(state: Floats, items: Ints, products: Floats) -> Floats:
             step = max(1, _PAIRS_PER_PASS // items.shape[1])

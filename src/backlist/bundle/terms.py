@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from backlist.bundle.part import Part, Sizes, array, ragged
-from backlist.core.arrays import Floats, Ragged
+from backlist.core.arrays import Array, Floats, Ragged
 
 # What the repeat term reads of each of a subject's own items. All but the first two are logarithms.
 REPEAT_FEATURES = (
@@ -63,7 +63,7 @@ class ContentTerm(Part):
 
 @dataclass(kw_only=True, eq=False)
 class PopularityTerm(Part):
-    """Holds a bias for each item."""
+    """Holds a bias for each item: by its clicks, by its being new, and by how its trend has changed since training."""
 
     weight: float  # On the logarithm of an item's clicks.
     biases: Floats = array(np.float32, "items")
@@ -75,6 +75,7 @@ class RepeatTerm(Part):
 
     # Beside `users.seen.values`: the visits with the item, counted in full, fading slowly and fading fast.
     visits: Floats = array(np.float32, "seen items", "ways to count")
+    latest: Array = array(np.float64, "users")  # The time of each user's latest visit, from which those fade.
     # The weight of each of `REPEAT_FEATURES`, for a subject without a session and for one with.
     weights: Floats = array(np.float32, "situations", "repeat features")
 

@@ -41,6 +41,11 @@ def offsets_of(lengths: Array) -> Ints:
     return offsets
 
 
+def padded(rows: Array, count: int, value: float = 0) -> Array:
+    """Returns a copy that is filled up to `count` rows."""
+    return np.concatenate([rows, np.full((count - len(rows), *rows.shape[1:]), value, rows.dtype)])
+
+
 def spans(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
     """Returns the positions of all ranges [start, stop) end to end, and where each range begins."""
     lengths = stops - starts
@@ -108,6 +113,10 @@ class Ragged:
         positions, offsets = self.positions(rows)
         return Ragged(self.values[positions], offsets)
 
+    def padded(self, count: int) -> "Ragged":
+        """Returns the same, filled up with empty rows to `count` rows."""
+        return Ragged(self.values, padded(self.offsets, count + 1, self.offsets[-1]))
+
     def beside(self, others: "Ragged") -> "Ragged":
         """Returns each row followed by the same row of `others`."""
         if not len(others.values):
@@ -116,6 +125,12 @@ class Ragged:
             return others
         ends = np.repeat(self.offsets[1:], others.lengths)
         return Ragged(np.insert(self.values, ends, others.values), self.offsets + others.offsets)
+
+    def order_beside(self, others: "Ragged") -> "Ragged":
+        """Does as `beside`, with each value's position among this one's values and then the others'."""
+        positions = np.arange(len(self.values) + len(others.values))
+        own, theirs = np.split(positions, [len(self.values)])
+        return Ragged(own, self.offsets).beside(Ragged(theirs, others.offsets))
 
     def distinct(self) -> "Ragged":
         """Drops repeats. Of equal values in a row, the last stays."""

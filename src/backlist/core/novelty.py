@@ -13,6 +13,8 @@ HEAD_SHARE = 0.2
 MIN_SPREAD = 0.1
 # The population counts for this many items of a history.
 PRIOR_ITEMS = 0.3
+# Keeps the trend of an item with few clicks near 0.
+_PRIOR_CLICKS = 4
 
 
 def min_max_scaled(values: Array) -> Floats:
@@ -28,10 +30,16 @@ def min_max_novelty(clicks: Array) -> Floats:
 
 
 def log_clicks(clicks: Array) -> Floats:
-    """Returns the logarithm of each item's clicks, less its mean."""
+    """Returns the logarithm of each item's clicks, less its mean over the items that have any."""
     logs = np.log(np.maximum(clicks, 1))
-    centred: Floats = (logs - logs.mean()).astype(np.float32)
+    centred: Floats = (logs - logs.sum() / max(np.count_nonzero(clicks), 1)).astype(np.float32)
     return centred
+
+
+def trend(recent: Array, clicks: Array) -> Array:
+    """Returns the logarithm of each item's recent share of the clicks over its overall share."""
+    ratios: Array = (recent * clicks.sum() / recent.sum() + _PRIOR_CLICKS) / (clicks + _PRIOR_CLICKS)
+    return np.log(ratios)
 
 
 def rarity(reach: Array, population: int) -> Floats:

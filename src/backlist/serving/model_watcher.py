@@ -13,6 +13,7 @@ from backlist.errors import BacklistError, InputError, NotFoundError, VersionNot
 from backlist.host.system import release_freed_memory
 from backlist.limits import CANARY_LABEL, DEFAULT_LABEL
 from backlist.serving.canary import in_canary
+from backlist.serving.load.sharing import yielding_the_gil
 from backlist.serving.settings import ServerSettings
 from backlist.serving.telemetry import metrics
 from backlist.store import Store
@@ -46,7 +47,7 @@ class ModelWatcher[Loaded: Servable]:
         self._models: dict[str, _ModelState[Loaded]] = {}
         self._last_wanted: dict[tuple[str, str], float] = {}
         self._last_failed: dict[tuple[str, str], float] = {}
-        self._created: dict[tuple[str, str], float] = {}
+        self._bundles: dict[tuple[str, str], Bundle] = {}
         self._damage: dict[str, list[str]] = {}
         self._awaited: frozenset[str] | None = None  # The models that readiness waits for; None before the first poll.
 
@@ -129,7 +130,7 @@ class ModelWatcher[Loaded: Servable]:
             return True
 
     def _refreshed(self, name: str, before: _ModelState[Loaded], with_previous: bool) -> _ModelState[Loaded]:
-        blocks, states = self._store.block_files.read(name), self._store.label_files.read_all(name)
+        blocks, states = self._store.blocks(name), self._store.label_files.read_all(name)
         self._report_damage(name, [*blocks.damage, *(state.damage for state in states.values() if state.damage)])
         if DEFAULT_LABEL in before.labels and DEFAULT_LABEL not in states:
             raise NotFoundError(f"the label {DEFAULT_LABEL} is gone from the store")
@@ -158,7 +159,8 @@ class ModelWatcher[Loaded: Servable]:
             after.canary_share = stored[CANARY_LABEL].share
         for version in list(after.versions):
             if self._last_wanted[name, version] < now - self._keep_seconds:
-                del after.versions[version], self._last_wanted[name, version], self._created[name, version]
+                del after.versions[version], self._last_wanted[name, version], self._bundles[name, version]
+                metrics.LABELLED.remove_by_labels({"model": name, "version": version})
                 logger.info("unloaded %s/%s", name, version)
         after.labels = {label: [one for one in chain if one in after.versions] for label, chain in after.labels.items()}
         return after
@@ -169,8 +171,10 @@ class ModelWatcher[Loaded: Servable]:
         if time.monotonic() < self._last_failed.get((name, version), -_RETRY_SECONDS) + _RETRY_SECONDS:
             return False
         try:
-            bundle = self._store.load(name, version, to_serve=True)
-            loaded = self._build(bundle)
+            others = [self._bundles[name, other] for other in model.versions]
+            with yielding_the_gil():
+                bundle = self._store.load(name, version, to_serve=True, loaded=others)
+                loaded = self._build(bundle)
         except Exception as error:
             self._last_failed[name, version] = time.monotonic()
             metrics.LOAD_FAILURES.labels(name).inc()
@@ -179,7 +183,7 @@ class ModelWatcher[Loaded: Servable]:
         bundle.drop_serialized()
         release_freed_memory()
         loaded.block(model.blocked)
-        model.versions[version], self._created[name, version] = loaded, bundle.manifest.created_at.timestamp()
+        model.versions[version], self._bundles[name, version] = loaded, bundle
         logger.info("loaded %s/%s", name, version)
         return True
 
@@ -197,7 +201,9 @@ class ModelWatcher[Loaded: Servable]:
             metrics.LABELLED.labels(name, label, version).set(0)
         for label, version in new - old:
             metrics.LABELLED.labels(name, label, version).set(1)
-            metrics.CREATED.labels(name, label).set(self._created[name, version])
+            manifest = self._bundles[name, version].manifest
+            trained_at = manifest.update.trained_at if manifest.update else manifest.created_at
+            metrics.CREATED.labels(name, label).set(trained_at.timestamp())
             logger.info("%s/%s now serves %s", name, label, version)
 
 

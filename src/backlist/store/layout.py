@@ -1,11 +1,12 @@
 """The names and paths of a store's files.
 
-MODEL/versions/VERSION/...   a bundle's files; it exists once its manifest does
+MODEL/versions/VERSION/...   a bundle's files, which updates may share; it exists once its manifest does
 MODEL/labels/LABEL           a `Label`, as JSON
 MODEL/labelled/VERSION       written whenever a label comes to the version or leaves it; only its time counts
 MODEL/blocks/TIME-NONCE      one change to the block list; changes are never rewritten, so none is lost
 MODEL/backups/...            a second copy of each label, block change and manifest
 MODEL/damaged/...            what `backlist models repair` found in damaged files
+_all/blocks/...              the block list of every model
 .scratch/...                 the checkpoints of unfinished training runs
 .lock                        in a folder, held while a label is compared and replaced
 """
@@ -20,6 +21,7 @@ from backlist.store.blobs import Blobs
 logger = logging.getLogger(__name__)
 
 SCRATCH = ".scratch"
+EVERY_MODEL = "_all"  # No model can have this name.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
@@ -35,7 +37,7 @@ def check_name(kind: str, name: str) -> str:
 
 def path_of(model: str, kind: str, name: str | None = None) -> str:
     """Returns the path of a model's folder of this kind, or of one entry in it."""
-    folder = f"{check_name('model', model)}/{kind}"
+    folder = f"{model if model == EVERY_MODEL else check_name('model', model)}/{kind}"
     return folder if name is None else f"{folder}/{check_name(kind.removesuffix('s'), name)}"
 
 

@@ -4,9 +4,8 @@
 """
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from backlist.bundle import Bundle
@@ -15,15 +14,15 @@ from backlist.bundle.manifest import Manifest
 from backlist.errors import BacklistError, BundleError, NotFoundError, quoted
 from backlist.limits import CANARY_LABEL, DEFAULT_CANARY_SHARE, DEFAULT_LABEL
 from backlist.store.blobs import Blobs
-from backlist.store.blocks import BlockFiles
+from backlist.store.blocks import BlockFiles, BlockList
 from backlist.store.labels import Label, LabelFiles, LabelState
-from backlist.store.layout import NAME, back_up, backup_of, check_name, path_of
+from backlist.store.layout import EVERY_MODEL, NAME, back_up, backup_of, check_name, path_of
 from backlist.store.shared_arrays import read_shared
 
 logger = logging.getLogger(__name__)
 
-_ROLLBACK_DEPTH = 20
-_REPAIR = "run `backlist models repair`"
+_ROLLBACK_DEPTH, _ROLLBACK_UPDATES = 20, 2
+REPAIR = "run `backlist models repair`"
 
 
 def manifest_path(model: str, version: str) -> str:
@@ -45,6 +44,10 @@ class Store:
         """Returns the names of the models, in order."""
         return list(filter(NAME.fullmatch, self.blobs.folders()))
 
+    def owners(self) -> list[str]:
+        """Returns the models, and `EVERY_MODEL` if anything has been blocked for all of them."""
+        return [name for name in self.blobs.folders() if NAME.fullmatch(name) or name == EVERY_MODEL]
+
     def check_model(self, model: str) -> None:
         """Raises NotFoundError unless the store has the model."""
         if model not in (models := self.models()):
@@ -63,13 +66,22 @@ class Store:
         return parse_manifest(self._manifest_file(model, version), model, version)
 
     def load(
-        self, model: str, version: str | None = None, label: str | None = None, *, to_serve: bool = False
+        self,
+        model: str,
+        version: str | None = None,
+        label: str | None = None,
+        *,
+        to_serve: bool = False,
+        loaded: Iterable[Bundle] = (),
     ) -> Bundle:
-        """Returns a verified bundle, by default the stable one. `to_serve` leaves out what only evaluation needs."""
+        """Returns a verified bundle, by default the stable one. `to_serve` leaves out what servers do not need.
+
+        What it has in common with the `loaded` ones is not read again, and takes no more memory.
+        """
         version = self.resolve(model, version, label)
 
-        def read(name: str, checksum: str) -> memoryview:
-            path = f"{path_of(model, 'versions', version)}/{check_name('file', name)}"
+        def read(home: str, name: str, checksum: str) -> memoryview:
+            path = f"{path_of(model, 'versions', home)}/{check_name('file', name)}"
             try:
                 if self._shared_folder and name.endswith(".npy"):
                     return read_shared(self.blobs, path, check_name("checksum", checksum), self._shared_folder)
@@ -77,21 +89,31 @@ class Store:
             except FileNotFoundError:
                 raise BundleError(f"{model}/{version}: {name} is missing") from None
 
-        return unpack(self._manifest_file(model, version), read, model, version, to_serve)
+        return unpack(self._manifest_file(model, version), read, model, version, to_serve, loaded)
 
     def save(self, model: str, bundle: Bundle) -> str:
         """Writes a version, with no label. Readers see all of it or none."""
-        version, files = pack(bundle)
+        return self.write(model, *pack(bundle))
+
+    def write(self, model: str, version: str, files: Mapping[str, bytes]) -> str:
+        """Does as `save`, with what `pack` has returned."""
         folder = path_of(model, "versions", version)
         try:
             for name, content in files.items():
                 self.blobs.write(f"{folder}/{name}", content)
         except BaseException:
             with suppress(BacklistError):
-                self._delete_version(model, version)
+                self.withdraw(model, version)
+                for name in files:
+                    self.blobs.delete(f"{folder}/{name}")
             raise
         back_up(self.blobs, manifest_path(model, version), files[MANIFEST_FILE])
         return version
+
+    def withdraw(self, model: str, version: str) -> None:
+        """Ends a version by deleting its manifest. Its other files stay, since updates may share them."""
+        for path in (own := manifest_path(model, version), backup_of(own), path_of(model, "labelled", version)):
+            self.blobs.delete(path)
 
     def labels(self, model: str) -> dict[str, Label]:
         """Returns a model's labels by name. A damaged one is left out, unless what it held can be recovered."""
@@ -105,7 +127,7 @@ class Store:
         """Returns the label, or None if there is none. Raises BundleError if its file is damaged."""
         state = self.label_files.read(model, name)
         if state.damage:
-            raise BundleError(f"{state.damage}: {_REPAIR}")
+            raise BundleError(f"{state.damage}: {REPAIR}")
         return state.label
 
     def resolve(self, model: str, version: str | None = None, label: str | None = None) -> str:
@@ -121,16 +143,19 @@ class Store:
         share: float | None = None,
         *,
         unless_held: bool = False,
+        only_from: str | None = None,
     ) -> bool:
         """Moves a label, which also mends it, ends its hold, and ends a canary that has become stable.
 
         With `unless_held`, a label that a rollback holds stays, and the result is False. One that is damaged beyond
-        recovery may be held, and raises BundleError.
+        recovery may be held, and raises BundleError. Likewise it stays unless it is at the version `only_from`.
         """
         self.manifest(model, version)
 
-        def move(state: LabelState) -> Label:
+        def move(state: LabelState) -> Label | None:
             before = self._existing(model, name, state) if unless_held and state.damage else state.label
+            if only_from and (before is None or before.version != only_from):
+                return before
             if before is None:
                 label = Label(version=version, share=DEFAULT_CANARY_SHARE * (name == CANARY_LABEL))
             elif before.held and unless_held:
@@ -138,11 +163,12 @@ class Store:
             elif before.version == version:
                 label = before.model_copy(update={"held": False})
             else:
-                earlier = (before.version, *before.earlier)[:_ROLLBACK_DEPTH]
+                earlier = self._thinned(model, (before.version, *before.earlier))[:_ROLLBACK_DEPTH]
                 label = Label(version=version, previous=before.version, earlier=earlier, share=before.share)
             return label if share is None else label.model_copy(update={"share": share})
 
-        if self.label_files.update(model, name, move).held:
+        moved = self.label_files.update(model, name, move)
+        if moved is None or moved.held or moved.version != version:
             return False
         canary = self.label_files.read(model, CANARY_LABEL).label
         if name == DEFAULT_LABEL and canary and canary.version == version:
@@ -198,34 +224,33 @@ class Store:
         if not self.has_label(model, check_name("label", name)):
             self._existing(model, name, LabelState())
 
-    def prune(self, model: str, keep: int, recent: timedelta) -> list[str]:
-        """Deletes all but the newest versions, those that servers hold, and those recently written or labelled."""
-        self.check_label(model)
-        states = self.label_files.read_all(model).values()
-        if damage := [state.damage for state in states if state.damage]:
-            raise BundleError(f"nothing was deleted, since {damage[0]} and may point to any version: {_REPAIR}")
-        files = self.blobs.under(path_of(model, "versions"))
-        touched = [*files.items(), *self.blobs.under(path_of(model, "labelled")).items()]
-        kept: set[str | None] = {path.partition("/")[0] for path, at in touched if at > datetime.now(UTC) - recent}
-        kept |= {*self.versions(model)[::-1][:keep]}
-        for label in filter(None, (state.label for state in states)):
-            kept |= {label.version, label.previous, *label.earlier[:1]}
-        expired = sorted(filter(NAME.fullmatch, {path.partition("/")[0] for path in files} - kept))
-        for version in expired:
-            self._delete_version(model, version)
-        return expired
+    def blocks(self, model: str) -> BlockList:
+        """Returns a model's block list, joined with that of every model."""
+        own, common = self.block_files.read(model), self.block_files.read(EVERY_MODEL)
+        return BlockList(own.changes | common.changes, own.item_ids | common.item_ids) if common.changes else own
 
     def blocked(self, model: str) -> frozenset[str]:
         """Returns the ids of a model's blocked items, and logs any damage to the list."""
-        block_list = self.block_files.read(model)
+        block_list = self.blocks(model)
         for damage in block_list.damage:
-            logger.warning("%s: %s", damage, _REPAIR)
+            logger.warning("%s: %s", damage, REPAIR)
         return block_list.item_ids
 
     def set_blocked(self, model: str, item_ids: Iterable[str], blocked: bool) -> None:
-        """Blocks or unblocks items in every version of a model."""
-        self.check_label(model)
+        """Blocks or unblocks items in every version of a model, or of `EVERY_MODEL`."""
+        if model != EVERY_MODEL:
+            self.check_label(model)
         self.block_files.append(model, item_ids, blocked)
+
+    def _thinned(self, model: str, earlier: tuple[str, ...]) -> tuple[str, ...]:
+        """Keeps the latest few of a training run's updates and its first version, so that rollbacks reach that."""
+        with suppress(BundleError, NotFoundError, IndexError):
+            one, older = earlier[_ROLLBACK_UPDATES], earlier[_ROLLBACK_UPDATES + 1]
+            if update := self.manifest(model, one).update:
+                before = self.manifest(model, older).update
+                if update.trained == (before.trained if before else older):
+                    return earlier[:_ROLLBACK_UPDATES] + earlier[_ROLLBACK_UPDATES + 1 :]
+        return earlier
 
     def _manifest_file(self, model: str, version: str) -> bytes:
         if (content := self.blobs.find(manifest_path(model, version))) is None:
@@ -235,17 +260,9 @@ class Store:
     def _existing(self, model: str, name: str, state: LabelState) -> Label:
         if state.label:
             if state.damage:
-                logger.warning("%s, and was last at %s: %s", state.damage, state.label.version, _REPAIR)
+                logger.warning("%s, and was last at %s: %s", state.damage, state.label.version, REPAIR)
             return state.label
         if state.damage:
-            raise BundleError(f"{state.damage}: {_REPAIR}")
+            raise BundleError(f"{state.damage}: {REPAIR}")
         self.check_model(model)
         raise NotFoundError(f"model {quoted(model)} has no label {quoted(name)}")
-
-    def _delete_version(self, model: str, version: str) -> None:
-        folder = path_of(model, "versions", version)
-        # The manifest first, so that no reader finds half a version.
-        for name in [MANIFEST_FILE, *self.blobs.under(folder)]:
-            self.blobs.delete(f"{folder}/{name}")
-        self.blobs.delete(backup_of(manifest_path(model, version)))
-        self.blobs.delete(path_of(model, "labelled", version))

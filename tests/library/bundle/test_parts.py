@@ -18,7 +18,7 @@ from support import METHODS
 
 def reloaded(bundle):
     version, files = pack(bundle)
-    return unpack(files[MANIFEST_FILE], lambda name, _: memoryview(files[name]), "shop", version, to_serve=False)
+    return unpack(files[MANIFEST_FILE], lambda _, name, __: memoryview(files[name]), "shop", version, to_serve=False)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import backlist
@@ -52,3 +53,16 @@ def test_the_next_night_passes_the_gate(released):
     events, items, _ = made_up_shop()
     release = backlist.train(events, method="pnw", model="pnw-neumf", store=released[0], items=items, settings=PNW)
     assert (release.label, release.objections) == ("stable", [])
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_it_can_be_updated(released, model):
+    Store(released[0]).release(model)
+    events = made_up_shop()[0]
+    visit = events[:2].assign(item_id=["I0", "NEW"], timestamp=events.timestamp.max() + 60, session_id="later")
+    update = backlist.update(
+        store=released[0], model=model, events=visit, changed_items=pd.DataFrame({"item_id": ["NEW"]})
+    )
+    assert (update.label, update.added_items) == ("stable", 1)
+    response = backlist.LocalClient(released[0]).recommend(model, session=["I0"], allow=["NEW"])
+    assert [item.id for item in response.items] == ["NEW"]

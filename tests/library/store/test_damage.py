@@ -14,6 +14,7 @@ from backlist import LocalClient
 from backlist.errors import BundleError, NotFoundError
 from backlist.serving.model_watcher import ModelWatcher
 from backlist.store import Store
+from backlist.store.pruning import prune
 from backlist.store.repair import Repair
 from support import DAMAGES, command, damage, drop_backups, eventually, save_copy
 
@@ -178,10 +179,10 @@ def test_a_manifest_without_a_backup_is_set_aside_unless_its_format_is_newer(own
 def test_prune_deletes_nothing_while_a_label_is_damaged(own_store, versions):
     damage(own_store, "pnw/labels/canary")
     with pytest.raises(BundleError, match="pnw/labels/canary"):
-        own_store.prune("pnw", 0, timedelta(0))
+        prune(own_store, "pnw", 0, timedelta(0))
     assert len(own_store.versions("pnw")) == 4
     mend(own_store)
-    assert own_store.prune("pnw", 0, timedelta(0)) == versions[:1]
+    assert prune(own_store, "pnw", 0, timedelta(0)) == versions[:1]
 
 
 def test_a_rollback_skips_damaged_versions_and_fails_if_none_is_sound(own_store, versions, caplog):

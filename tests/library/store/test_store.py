@@ -14,6 +14,7 @@ from backlist.bundle.format import unpack
 from backlist.errors import BundleError, InputError, NotFoundError, UnavailableError
 from backlist.store import Store
 from backlist.store.blobs import Blobs
+from backlist.store.pruning import prune
 from support import METHODS, save_copy
 
 
@@ -39,7 +40,7 @@ def test_an_object_array_is_refused_even_with_a_right_checksum(store):
     content = json.dumps(manifest).encode()
     version = f"v-{hashlib.sha256(content).hexdigest()[:8]}"
     with pytest.raises(BundleError, match="not a plain array"):
-        unpack(content, lambda name, _: memoryview(files[name]), "pnw", version, False)
+        unpack(content, lambda _, name, __: memoryview(files[name]), "pnw", version, False)
 
 
 @pytest.mark.parametrize(
@@ -153,6 +154,6 @@ def test_prune_spares_labelled_and_recently_labelled_versions(own_store):
     own_store.promote("pnw", versions[4], "canary")
     for file in Path(own_store.location, "pnw/versions").rglob("*"):
         os.utime(file, (1e9, 1e9))
-    assert own_store.prune("pnw", 0, timedelta(hours=1)) == [versions[5]]
-    assert set(own_store.prune("pnw", 0, timedelta(0))) == set(versions[:2])
+    assert prune(own_store, "pnw", 0, timedelta(hours=1)) == [versions[5]]
+    assert set(prune(own_store, "pnw", 0, timedelta(0))) == set(versions[:2])
     assert set(own_store.versions("pnw")) == set(versions[2:5])

@@ -48,7 +48,7 @@ def test_offline_figures_equal_those_of_the_services_answers(shop, store, client
         assert result["hit_rate"] == pytest.approx(hits / sum(len(targets) for _, targets in cases))
         assert result["mrr"] == pytest.approx(np.mean(first))
         assert result["coverage"] == len(set().union(*lists)) / store.load(method).catalogue.live_count
-    assert figures["unknown_targets"] > 0
+    assert figures["new_item_targets"] > 0
 
 
 def test_the_evaluate_command_names_its_protocol_and_changes_no_bundle(shop, store):

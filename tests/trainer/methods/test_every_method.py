@@ -198,6 +198,7 @@ def test_retired_items_count_in_histories_and_are_never_listed(shop, tmp_path):
     )
     events = pd.read_csv(shop / "train.csv")
     live = set(events.item_id[events.timestamp > events.timestamp.max() - 5 * 86_400]) - {"B0000"}
+    live |= set(items.item_id) - set(events.item_id) - {"unsold"}  # New items, of which one has no content.
     client = backlist.LocalClient(tmp_path)
     assert client.recommend(session=["B0000"]).source == Source.FOLD_IN
     for response in (
@@ -207,4 +208,4 @@ def test_retired_items_count_in_histories_and_are_never_listed(shop, tmp_path):
     ):
         assert live - {"B0001"} <= set(ids(response)) <= live
     facts = release.trained.bundle.manifest.measured.catalogue
-    assert (facts.live, facts.listed_without_events) == (len(live), len(set(items.item_id) - set(events.item_id)))
+    assert (facts.live, facts.listed_without_events) == (len(live), 1)

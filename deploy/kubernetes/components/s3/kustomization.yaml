@@ -10,6 +10,8 @@ configMapGenerator:
     literals:
       - BACKLIST_STORE=s3://your-bucket/models
       - EVENTS=s3://your-bucket/events
+      - ITEMS=s3://your-bucket/items
+      - RECENT_EVENTS=s3://your-bucket/recent-events
 patches:
   - patch: |
       $patch: delete
@@ -34,4 +36,11 @@ patches:
         value: {secretRef: {name: backlist-s3, optional: true}}
       - op: add
         path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/containers/0/envFrom/-
+        value: {secretRef: {name: backlist-s3, optional: true}}
+  - target: {kind: CronJob}
+    patch: |
+      - {op: remove, path: /spec/jobTemplate/spec/template/spec/volumes/0}
+      - {op: remove, path: /spec/jobTemplate/spec/template/spec/containers/0/volumeMounts/0}
+      - op: add
+        path: /spec/jobTemplate/spec/template/spec/containers/0/envFrom/-
         value: {secretRef: {name: backlist-s3, optional: true}}

@@ -26,7 +26,8 @@ class SessionGraphEmbedder:
     """
 
     def __init__(self, bundle: Bundle, part: SessionNetwork) -> None:
-        self._network, self._max_clicks, self._with_sides = OnnxSession(part.network), part.max_clicks, part.with_sides
+        self._network = part.loaded("network", OnnxSession)
+        self._max_clicks, self._with_sides = part.max_clicks, part.with_sides
         self._item_vectors, self._timelines = bundle.items.vectors, bundle.timelines
 
     def embed(self, subjects: Subjects) -> Embeddings:

@@ -24,11 +24,16 @@ def search_gpu(device: str) -> int | None:
     return gpu_number(device, faiss.get_num_gpus(), ", or FAISS cannot use it without the extra backlist[serve-gpu]")
 
 
+def deserialized(content: bytes) -> faiss.Index:
+    """Returns the FAISS index that these bytes hold."""
+    return faiss.deserialize_index(np.frombuffer(content, np.uint8))
+
+
 class Index:
     """Searches a stored index on the CPU, and answers in catalogue rows."""
 
     def __init__(self, stored: SearchIndex, plan: IndexPlan) -> None:
-        self._index = faiss.deserialize_index(np.frombuffer(stored.serialized, np.uint8))
+        self._index = stored.loaded("serialized", deserialized)
         self.rows = stored.rows
         self._row_of_id = np.append(stored.rows, -1)  # FAISS pads with -1, which so stays -1.
         self.set_effort(plan)

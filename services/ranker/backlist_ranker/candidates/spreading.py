@@ -21,6 +21,32 @@ class SparseRows(NamedTuple):
     offsets: Ints  # [rows + 1]
     values: Floats  # [entries]
 
+    @classmethod
+    def empty(cls, rows: int) -> SparseRows:
+        """Makes rows with no entries."""
+        return cls(np.empty(0, np.int32), np.zeros(rows + 1, np.int64), np.empty(0, np.float32))
+
+    @property
+    def pattern(self) -> Ragged:
+        """Each row's columns."""
+        return Ragged(self.columns, self.offsets)
+
+    def take(self, rows: Array) -> SparseRows:
+        """Returns these rows."""
+        positions, offsets = self.pattern.positions(rows)
+        return SparseRows(self.columns[positions], offsets, self.values[positions])
+
+    def where(self, keep: Mask) -> SparseRows:
+        """Returns the same rows with only the entries to keep."""
+        kept = self.pattern.where(keep)
+        return SparseRows(kept.values, kept.offsets, self.values[keep])
+
+    def beside(self, others: SparseRows) -> SparseRows:
+        """Returns each row followed by the same row of `others`. A column may then stand in a row twice."""
+        order = self.pattern.order_beside(others.pattern)
+        columns = np.concatenate([self.columns, others.columns], dtype=self.columns.dtype)
+        return SparseRows(columns[order.values], order.offsets, np.append(self.values, others.values)[order.values])
+
 
 class Proposals(NamedTuple):
     """Says how many items `spread` adds, and by what it ranks them: their term, plus their tilted offsets."""

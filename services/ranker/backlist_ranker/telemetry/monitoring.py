@@ -35,7 +35,8 @@ class ListMonitor:
 
     def served(self, bundle: Bundle, lists: Lists, subject_items: int, unknown_items: int) -> None:
         """Counts a batch of lists, and the item ids that their subjects gave."""
-        counters = _counters(bundle.model, bundle.version)
+        # An update counts under its trained version, or each would add to the number of series.
+        counters = _counters(bundle.model, bundle.trained_version)
         totals = _totals(lists.items, lists.novelty, lists.sizes, lists.sources, bundle.catalogue.tail).tolist()
         for counter, amount in zip(counters, (*totals, subject_items, unknown_items), strict=True):
             if amount:

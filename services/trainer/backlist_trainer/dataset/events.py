@@ -10,6 +10,7 @@ import numpy as np
 from backlist.bundle.manifest import DataSummary
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, offsets_of
 from backlist.core.choices import Audience
+from backlist.core.ids import UNKNOWN, rows_by_id, rows_in
 from backlist.core.stamps import stamps_of
 
 DAY = 86_400.0
@@ -129,14 +130,15 @@ class Table:
 
     def aligned(self, ids: list[str]) -> "Table":
         """Returns a table with a row for each of these ids, blank for those that the file lacks."""
-        wanted = dict(zip(ids, range(len(ids)), strict=True))
-        new_rows = [wanted.get(own, NONE) for own in self.ids]
+        if ids[: len(self.ids)] == self.ids:
+            return Table(ids, self.names and self.names + [None] * (len(ids) - len(self.ids)), self.attributes)
+        new_rows = rows_in(self.ids, rows_by_id(ids)).tolist()
         names = None if self.names is None else list(map(dict(zip(self.ids, self.names, strict=True)).get, ids))
         attributes = {
             name: {
                 value: kept
                 for value, rows in values.items()
-                if (kept := sorted(new_rows[row] for row in rows if new_rows[row] != NONE))
+                if (kept := sorted(new_rows[row] for row in rows if new_rows[row] != UNKNOWN))
             }
             for name, values in self.attributes.items()
         }

@@ -39,3 +39,9 @@ def disliked_items(log: EventLog, dislikes: list[tuple[str, str]], threshold: fl
         histories, ratings = distinct_with_ratings(log.user_items(), log.ratings[log.user_rows().values])
         disliked = disliked.beside(histories.where(ratings < threshold))
     return disliked
+
+
+def as_ids(log: EventLog, items: Ragged) -> list[tuple[str, str]]:
+    """Returns each user's items as pairs of the user's id and the item's."""
+    pairs = zip(items.row_of_value.tolist(), items.values.tolist(), strict=True)
+    return [(log.user_ids[user], log.item_ids[item]) for user, item in pairs]

@@ -1,7 +1,7 @@
 """Judges lists against what the subjects went on to choose. Popularity always comes from training data."""
 
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -40,10 +40,11 @@ class ListMetrics:
         self.tail = bundle.catalogue.tail
         # An item that training never saw is as far down the tail as can be.
         self.tail_targets = self.tail[cases.targets.values] | (cases.targets.values == UNKNOWN)
+        self.new_targets = bundle.catalogue.new[cases.targets.values] & (cases.targets.values != UNKNOWN)
 
     def ranks(self, lists: Listed) -> Ints:
         """Returns each target's place in its list, counting from 0, or MISSED."""
-        return _places(lists.items, lists.sizes, self.target_cases, self.cases.targets.values)
+        return places(lists, self.cases.targets)
 
     def hits(self, lists: Listed) -> Mask:
         """Flags the targets that are in their lists."""
@@ -100,6 +101,7 @@ class ListMetrics:
             well_shown_share=float(np.mean(exposure[self._catalogue.live] >= _WELL_SHOWN)),
             gini=gini(exposure[self._catalogue.live]),
             recall_margin=margins["recall"],
+            **self._of_new_items(hits, exposure),
         )
 
     def everything(self, lists: Listed, known: Mask | None = None) -> ListFigures:
@@ -132,6 +134,16 @@ class ListMetrics:
             ),
         )
 
+    def _of_new_items(self, hits: Mask, exposure: Ints) -> dict[str, Any]:
+        if not self._catalogue.new.any():
+            return {}
+        known = (self.cases.targets.values != UNKNOWN) & ~self.new_targets
+        return {
+            "new_item_share": _mean(self._catalogue.new, exposure),
+            "new_item_hit_rate": _mean(hits, self.new_targets),
+            "known_item_hit_rate": _mean(hits, known),
+        }
+
     def _similarity_within(self, lists: Listed) -> Array:
         """The mean cosine of each list's pairs: the square of the list's sum holds every pair twice."""
         features, sizes, items = self._features, lists.sizes, lists.items[_filled(lists)]
@@ -143,9 +155,7 @@ class ListMetrics:
     @cached_property
     def _rare_half(self) -> Mask:
         """Flags the less popular half of the live items."""
-        rare, live = np.zeros(len(self.clicks), bool), self._catalogue.live
-        rare[live] = novelty.tail_mask(self.clicks[live], head_share=0.5)
-        return rare
+        return self._catalogue.beyond(head_share=0.5)
 
     @cached_property
     def _features(self) -> Floats:
@@ -156,6 +166,11 @@ class ListMetrics:
             features = bundle.items.vectors * bundle.items.similarity_weights
         units: Array = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), np.float32(1e-12))
         return units
+
+
+def places(lists: Listed, targets: Ragged) -> Ints:
+    """Returns each target's place in the list of its row, counting from 0, or MISSED."""
+    return _places(lists.items, lists.sizes, targets.row_of_value, targets.values)
 
 
 def gini(exposure: Array) -> float:

@@ -74,6 +74,7 @@ def summarise(
         cases=len(cases),
         targets=len(cases.targets.values),
         unknown_targets=int(np.count_nonzero(cases.targets.values == UNKNOWN)),
+        new_item_targets=int(np.count_nonzero(metrics.new_targets)),
         results=figures,
     )
     if not predictions.sampled:

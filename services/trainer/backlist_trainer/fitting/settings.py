@@ -16,6 +16,7 @@ DEFAULT_BUDGETS: dict[Mode, Budget] = {
     "balanced": Budget(points=1, percent=2),
     "novel": Budget(points=5, percent=10),
 }
+NEW_ITEM_SHARE = 0.1
 
 
 class Settings(Record):
@@ -33,6 +34,7 @@ class Settings(Record):
     retire_after_days: float | None = Field(None, gt=0)
     catch_up: bool = True
     terms: bool = True  # Whether relevance may gain neighbour, content, popularity and repeat terms.
+    new_item_share: float = Field(NEW_ITEM_SHARE, ge=0, le=1)  # At 0, an item needs an event to be listed.
 
     scoring: Scoring = "long_tail"
     pool: int = Field(30, ge=1, le=MAX_POOL)
@@ -57,7 +59,7 @@ class Settings(Record):
         """Returns the settings from what the user set, nested or with dotted keys, or raises an `InputError`."""
         values: dict[str, Any] = {"budgets": {mode: budget.model_dump() for mode, budget in DEFAULT_BUDGETS.items()}}
         if given.get("variant") == "published":
-            values |= cls.PUBLISHED
+            values |= {"new_item_share": 0, **cls.PUBLISHED}
         for key, value in given.items():
             _assign(values, str(key).split("."), value)
         try:

@@ -8,29 +8,38 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.bundle.bundle import ModelParts
-from backlist.bundle.embedders import RatingFoldIn, SessionNetwork
+from backlist.bundle.embedders import SessionNetwork
 from backlist.bundle.manifest import IndexPlan, Manifest, Ranking
-from backlist.bundle.parts import LongTail, UserVectors
+from backlist.bundle.parts import LongTail
 from backlist.bundle.rescorers import NetworkRescorer
+from backlist.bundle.upkeep import Listing
 from backlist.core.choices import Kind
-from backlist.core.queries import Subjects
 from backlist.errors import DivergenceError
-from backlist_encoder.embedders.ratings import RatingsEmbedder
 from backlist_trainer.batch.threads import EncodedSubjects
 from backlist_trainer.dataset.cases import Cases, Numbering, make_cases
 from backlist_trainer.dataset.events import Dataset, EventLog
+from backlist_trainer.dataset.feedback import as_ids
 from backlist_trainer.dataset.kinds import cases_by_kind
 from backlist_trainer.fitting.method import Method, ModelArtifacts
 from backlist_trainer.fitting.settings import Settings
+from backlist_trainer.publishing.assortment import Assortment, listing_of
 from backlist_trainer.publishing.catalogue import Contents, Unfitted, build_contents, live_items
 from backlist_trainer.publishing.exact import ExactIndex
 from backlist_trainer.publishing.index import build_index
+from backlist_trainer.publishing.new_items import with_new_items
 from backlist_trainer.publishing.onnx import export_onnx
-from backlist_trainer.publishing.terms import copy_terms, price_exposure, weigh_pasts, weigh_terms
+from backlist_trainer.publishing.terms import (
+    copy_terms,
+    price_exposure,
+    weigh_pasts,
+    weigh_terms,
+)
+from backlist_trainer.publishing.users import fold_in_trained_users, with_dislikes
+from backlist_trainer.publishing.young_items import with_young_items
+from backlist_trainer.terms.newness import popularity_term
 from backlist_trainer.terms.prices import novelty
 
 _RECALL_QUERIES = 2000
-_USERS_PER_PASS = 4096
 
 
 class Assembled(NamedTuple):
@@ -72,15 +81,12 @@ class Assembler:
             baseline=contents.baseline,
             **vars(parts),
         )
-        if isinstance(bundle.embedder, RatingFoldIn) and not bundle.user_vectors:
-            bundle.user_vectors = _folded_in_users(bundle, bundle.embedder)
-        numbering = Numbering.of(self.held_out, bundle)
-        known_users = numbering.known_users if self.with_pasts else None
-        cases = numbering.cases(make_cases(self.held_out, self.method.audience, known_users))
-        kinds = {} if like else cases_by_kind(bundle, self.held_out, cases)
+        if not bundle.user_vectors:
+            fold_in_trained_users(bundle)
+        cases, kinds = self._cases(bundle, with_kinds=not like)
         bundle.check(with_index=False)  # Before any kernel reads a method's arrays.
         neighbours = artifacts.neighbours and artifacts.neighbours.select("items", contents.item_numbers, len(live))
-        exact = ExactIndex(bundle.items.vectors, bundle.item_offsets(), np.flatnonzero(bundle.catalogue.live))
+        exact = ExactIndex.of(bundle)
         if like:
             copy_terms(bundle, like, neighbours, fitted_on)
         else:
@@ -88,8 +94,42 @@ class Assembler:
             if bundle.users and self.settings.has_terms:
                 weigh_pasts(bundle, exact, kinds, fitted_on)
         price_exposure(bundle, exact, contents.histories)
-        self._add_index(bundle, exact, cases, like.manifest.index.factory if like else "")
+        bundle.listing = self._listing(bundle, fitted_on)
+        if self.settings.new_item_share:
+            bundle = with_young_items(bundle, cases, like)
+        bundle = self._with_new_items(bundle)
+        if bundle.catalogue.new.any():
+            cases, kinds = self._cases(bundle, with_kinds=not like)
+        self._add_index(bundle, ExactIndex.of(bundle), cases, like.manifest.index.factory if like else "")
         return Assembled(bundle, cases, kinds)
+
+    def _cases(self, bundle: Bundle, *, with_kinds: bool) -> tuple[Cases, dict[Kind, Cases]]:
+        numbering = Numbering.of(self.held_out, bundle)
+        known_users = numbering.known_users if self.with_pasts else None
+        cases = numbering.cases(make_cases(self.held_out, self.method.audience, known_users))
+        return cases, cases_by_kind(bundle, self.held_out, cases) if with_kinds else {}
+
+    def _listing(self, bundle: Bundle, fitted_on: EventLog) -> Listing:
+        catalogue, file = bundle.catalogue, self.dataset.items
+        dislikes = {*self.dataset.dislikes, *as_ids(fitted_on, self.unfitted.disliked)}
+        return replace(
+            listing_of(bundle),
+            has_item_file=file is not None,
+            listed=np.isin(np.arange(len(catalogue)), catalogue.rows_of(file.ids if file else catalogue.ids)),
+            dislikes=sorted(pair for pair in dislikes if pair[1] not in catalogue.rows),
+        )
+
+    def _with_new_items(self, bundle: Bundle) -> Bundle:
+        """Adds the item file's other items, and gives every item its bias."""
+        catalogue, file = bundle.catalogue, self.dataset.items
+        if file and (others := [item_id for item_id in file.ids if item_id not in catalogue.rows]):
+            assortment = Assortment.of(bundle).with_rows(
+                file.aligned(others), file.attributes, np.ones(len(others), bool)
+            )
+            bundle = with_new_items(bundle, assortment, np.zeros(len(assortment.listed), np.int64))
+            bundle.users = with_dislikes(bundle, listing_of(bundle).dislikes)
+        bundle.popularity_term = popularity_term(bundle)
+        return bundle
 
     def _manifest(self, contents: Contents) -> Manifest:
         settings, log = self.settings, self.dataset.log
@@ -109,6 +149,7 @@ class Assembler:
             settings=settings.model_dump(mode="json"),
             data=log.summary(),
             latest_event_time=None if log.times is None else float(log.times.max()),
+            log_seconds=None if log.times is None else float(np.ptp(log.times)),
             dislikes_below=self.unfitted.dislikes_below,
             ranking=ranking,
             index=IndexPlan(factory="Flat"),
@@ -127,11 +168,3 @@ def _with_networks(artifacts: ModelArtifacts) -> ModelParts:
     if isinstance(parts.rescorer, NetworkRescorer) and artifacts.rescorer_network:
         parts.rescorer = replace(parts.rescorer, network=export_onnx(artifacts.rescorer_network))
     return parts
-
-
-def _folded_in_users(bundle: Bundle, part: RatingFoldIn) -> UserVectors:
-    """A rating method's fold-in is exact, so it works out the trained users too, once."""
-    embedder, users = RatingsEmbedder(bundle, part), np.arange(len(bundle.users))
-    passes = np.array_split(users, 1 + len(users) // _USERS_PER_PASS)
-    vectors, states, _ = zip(*(embedder.fold_in(Subjects.of_users(some)) for some in passes), strict=True)
-    return UserVectors(vectors=np.concatenate(vectors, dtype=np.float32), states=np.concatenate(states))

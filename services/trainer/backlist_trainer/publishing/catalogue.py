@@ -81,8 +81,7 @@ def build_contents(
 ) -> Contents:
     """Describes the items and users that a model learned from `log`, which holds only what it was fitted on."""
     repeats, items = later_by_visitor(log), np.flatnonzero(learned_items(log, method.audience))
-    counted = (repeats < _MOST_CLICKS) & ~rated_below(log, unfitted.dislikes_below)
-    clicks, rows = np.bincount(log.items[counted], minlength=len(live))[items], inverse(items, len(live))
+    clicks, rows = count_clicks(log, repeats, unfitted.dislikes_below)[items], inverse(items, len(live))
     if not (served := live[items] & (clicks > 0)).any():
         raise InputError("no item is left to recommend: check --items and retire_after_days")
 
@@ -97,7 +96,7 @@ def build_contents(
         clicks=clicks,
         reach=reach,
         rarities=novelty.rarity(reach, int(np.count_nonzero(distinct.lengths))),
-        recent_popularity=_recent_popularity(log, repeats == 0)[items].astype(np.float32),
+        recent_popularity=recent_popularity(log, repeats == 0, *_ages(log))[items].astype(np.float32),
         names=table.names or (list(map(dataset.item_names.get, ids)) if dataset.item_names else None),
         attributes=table.attributes,
     )
@@ -149,15 +148,28 @@ def _usual_spread(histories: Ragged, rarities: Array) -> float:
     return max(float(np.sqrt((histories.lengths * spreads**2).sum() / freedom)), novelty.MIN_SPREAD)
 
 
-def _recent_popularity(log: EventLog, votes: Mask) -> Array:
-    """`votes` flags one event for each visitor and item."""
+def count_clicks(log: EventLog, repeats: Array, dislikes_below: float) -> Ints:
+    """Counts each item's clicks. `repeats` says for each event how often its visitor comes back to the item."""
+    counted = (repeats < _MOST_CLICKS) & ~rated_below(log, dislikes_below)
+    return np.bincount(log.items[counted], minlength=len(log.item_ids))
+
+
+def half_life_of(log_seconds: float) -> float:
+    """Returns the seconds over which recent popularity halves, for a log of this length."""
+    return max(min(_HALF_LIFE_SHARE * log_seconds, _HALF_LIFE_SECONDS), 1)
+
+
+def _ages(log: EventLog) -> tuple[Array, float]:
+    """Returns each event's age and the half-life: in seconds, or else in sessions."""
     if log.times is not None:
-        ages = log.times.max() - log.times
-        half_life = max(min(_HALF_LIFE_SHARE * ages.max(), _HALF_LIFE_SECONDS), 1)
-    elif log.sessions.max() != NONE:
-        ages, half_life = log.sessions.max() - log.sessions, _HALF_LIFE_SHARE * (log.sessions.max() + 1)
-    else:
-        ages, half_life = np.zeros(len(log)), 1
+        return log.times.max() - log.times, half_life_of(float(np.ptp(log.times)))
+    if log.sessions.max() != NONE:
+        return log.sessions.max() - log.sessions, _HALF_LIFE_SHARE * (log.sessions.max() + 1)
+    return np.zeros(len(log)), 1
+
+
+def recent_popularity(log: EventLog, votes: Mask, ages: Array, half_life: float) -> Array:
+    """Sums each item's fading votes. `votes` flags one event for each visitor and item."""
     if log.ratings is not None:
         # A rating in the lower half of the scale recommends the item to nobody.
         lowest, highest = np.nanmin(log.ratings, initial=0), np.nanmax(log.ratings, initial=0)

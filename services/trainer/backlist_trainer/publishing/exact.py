@@ -4,7 +4,8 @@ import faiss
 import numpy as np
 import torch
 
-from backlist.core.arrays import Floats, Ints, kernel
+from backlist.bundle import Bundle
+from backlist.core.arrays import Floats, Ints, Mask, kernel
 from backlist.core.topk import push, sort_heap
 from backlist_ranker.candidates.index import Index
 
@@ -20,6 +21,12 @@ class ExactIndex(Index):
     def __init__(self, vectors: Floats, offsets: Floats, rows: Ints) -> None:
         self.rows, self._row_of_id, self.oversample = rows, np.append(rows, -1), 1.0
         self._vectors, self.offsets = vectors, offsets
+
+    @classmethod
+    def of(cls, bundle: Bundle, among: Mask | None = None) -> ExactIndex:
+        """Indexes these of a bundle's items, by default the live ones."""
+        rows = np.flatnonzero(bundle.catalogue.live if among is None else among)
+        return cls(bundle.items.vectors, bundle.item_offsets(), rows)
 
     @property
     def shape(self) -> tuple[int, int]:

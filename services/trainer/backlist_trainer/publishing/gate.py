@@ -19,6 +19,8 @@ from backlist_trainer.dataset.events import DAY, EventLog
 from backlist_trainer.evaluation.replay import Replay
 from backlist_trainer.evaluation.statistics import Z_95, standard_error
 
+HELD = "a rollback holds the label until `backlist models release`"
+
 # A lead, a hit rate or a count has collapsed when it is under this share of what it is compared with.
 _COLLAPSE = 0.5
 # A model that has trained on the events that it is tested on should do no worse than one that has not.
@@ -27,6 +29,8 @@ _FLATTERED = 0.85
 _BLIND = 0.25
 _KNOWN_SHARE = 0.75
 _REPETITION = 1.5
+# An update may retire this share of the items, and of their recent events.
+_RETIRED = 0.2
 
 
 def objections(new: Bundle, validated: Bundle, stable: Bundle | None, replay: Replay) -> list[str]:
@@ -43,6 +47,19 @@ def objections(new: Bundle, validated: Bundle, stable: Bundle | None, replay: Re
     found += [*_age(new, stable), *_size(new, stable), *_ids(new, stable, overlap), *_attributes(new, stable)]
     # Each of those faults would also fail the replay, whose words would only repeat it less clearly.
     return found or [*_histories(new, stable, overlap), *_replayed(new, validated, stable, replay)]
+
+
+def update_objections(new: Bundle, parent: Bundle) -> list[str]:
+    """Says why an update should not take traffic. Little changes between two of them, so it is stricter."""
+    rows, before = new.catalogue.rows_of(parent.catalogue.ids), parent.catalogue
+    retired = ((rows == UNKNOWN) | ~new.catalogue.live[rows])[before.live]
+    found = list(_attributes(new, parent))
+    if max(retired.mean(), share := np.average(retired, weights=before.recent_popularity[before.live])) > _RETIRED:
+        found.append(
+            f"it retires {retired.sum():,} of {len(retired):,} items, which had {share:.0%} of the recent events: "
+            "is the item file cut off?"
+        )
+    return found
 
 
 def _against_bestsellers(new: Bundle, stable: Bundle | None) -> Iterator[str]:

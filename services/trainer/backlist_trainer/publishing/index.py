@@ -18,6 +18,7 @@ from backlist_ranker.candidates.steering import DEEPER_BELOW_X
 from backlist_ranker.pipeline import Ranker
 from backlist_ranker.scoring.relevance import ScoredCandidates
 from backlist_trainer.batch.threads import EncodedSubjects
+from backlist_trainer.publishing.codes import filled, trained_index
 from backlist_trainer.publishing.exact import ExactIndex
 
 RECALL_DEPTH = 30
@@ -124,32 +125,4 @@ def _plans(items: int, dimensions: int, widest: float) -> Iterator[tuple[float, 
 def _serialized(factory: str, exact: ExactIndex, sample: Floats, queries: Floats) -> bytes:
     # Learning codes is hundreds of tiny jobs, which threads only slow down.
     faiss.omp_set_num_threads(torch.get_num_threads() if "IVF" in factory else 1)
-    dimensions, rotated = exact.shape[1], factory != "Flat"
-    index = faiss.index_factory(dimensions, factory, faiss.METRIC_INNER_PRODUCT)
-    if "IVF" in factory and faiss.get_num_gpus():
-        # Finding the IVF centroids is most of the work. What is stored is still a form that a CPU loads.
-        on_gpu = faiss.index_cpu_to_all_gpus(faiss.IndexFlatIP(faiss.extract_index_ivf(index).d))
-        faiss.extract_index_ivf(index).clustering_index = on_gpu
-    scales = _balancing_scales(sample, queries) if rotated else np.ones(dimensions, np.float32)
-    index.train(sample / scales)
-    for part in np.array_split(exact.rows, 1 + len(exact.rows) // _SAMPLE):
-        index.add(exact.vectors(part) / scales)
-    if rotated:
-        # From here on the rotation sees only queries, and gives them the scales that the items lost.
-        matrix = faiss.downcast_VectorTransform(index.chain.at(0)).A  # type: ignore[attr-defined]
-        faiss.copy_array_to_vector((faiss.vector_to_array(matrix).reshape(-1, dimensions) * scales).ravel(), matrix)
-    return bytes(faiss.serialize_index(index))
-
-
-def _balancing_scales(items: Floats, queries: Floats) -> Floats:
-    """Taken from the items and given to the queries, they make each dimension as wide on both sides.
-
-    That keeps every product, and makes the codes' error in it least.
-    """
-    # What all items share costs nothing to code, but what all queries share weighs on every error.
-    item_widths, query_widths = (
-        np.maximum(widths, 1e-3 * widths.max() + 1e-12)
-        for widths in (items.std(0), np.sqrt(np.square(queries).mean(0)))
-    )
-    scales: Floats = np.sqrt(item_widths / query_widths)
-    return scales
+    return filled(trained_index(factory, sample, queries), exact.vectors, exact.rows)

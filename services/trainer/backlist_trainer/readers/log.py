@@ -6,7 +6,7 @@ import pyarrow as pa
 from backlist.core.arrays import Array
 from backlist.errors import InputError
 from backlist_trainer.dataset.events import DAY, NONE, Dataset
-from backlist_trainer.readers.options import ReadOptions, ReadReport
+from backlist_trainer.readers.options import NoRowsError, ReadOptions, ReadReport
 from backlist_trainer.readers.ordering import Columns, arrange
 from backlist_trainer.readers.rows import (
     CART_STRENGTH,
@@ -35,7 +35,8 @@ def read_log(data: Data, options: ReadOptions) -> tuple[Dataset, ReadReport]:
             kept += f" AND strength <> {DISLIKE_STRENGTH}"
         if not space.one(f"SELECT count(*) {kept}"):
             reasons = "; ".join(f"{reason}: {rows:,}" for reason, rows in report.dropped.items())
-            raise InputError("the log holds no events" + (f" that can be used ({reasons})" if reasons else ""))
+            error = InputError if reasons else NoRowsError
+            raise error("the log holds no events" + (f" that can be used ({reasons})" if reasons else ""))
         if "event" in stored:
             _note_event_types(space, kept, report)
         # Where a name changed, the usual one; `mode` alone would break ties by row order.

@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 from pydantic import Field
 
 from backlist.core.records import Record
+from backlist.errors import InputError
+
+
+class NoRowsError(InputError):
+    """A log has its columns, and no row."""
 
 
 class ReadOptions(Record):

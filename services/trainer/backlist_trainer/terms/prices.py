@@ -8,7 +8,7 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.bundle.catalogue import Catalogue
-from backlist.core.arrays import Array, Floats, Ragged
+from backlist.core.arrays import Array, Floats, Ints, Ragged
 from backlist.core.ids import UNKNOWN
 from backlist.core.novelty import log_clicks
 from backlist.core.queries import Subjects
@@ -30,6 +30,14 @@ def novelty(catalogue: Catalogue, prices: Array | float = 0.0) -> Floats:
     logs = -_CLICKS_WEIGHT * log_clicks(catalogue.clicks) - _PRICE_WEIGHT * prices
     values: Floats = np.exp(np.minimum(logs - logs[catalogue.live].max(), 0)).astype(np.float32)
     return values
+
+
+def after_clicks(values: Floats, before: Ints, after: Ints) -> Floats:
+    """Returns items' novelty once their clicks have grown. What all items have gained alike does not count."""
+    growth = np.log(np.maximum(after, 1) / np.maximum(before, 1))
+    growth = np.where(before > 0, growth - growth[before > 0].mean(), 0)
+    changed: Floats = np.minimum(values * np.exp(-_CLICKS_WEIGHT * growth), 1).astype(np.float32)
+    return changed
 
 
 def typical_subjects(bundle: Bundle, histories: Ragged, count: int) -> Subjects:

@@ -5,7 +5,7 @@ from itertools import chain
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.bundle.terms import REPEAT_FEATURES
+from backlist.bundle.terms import REPEAT_FEATURES, RepeatTerm
 from backlist.core.arrays import Array, Floats, Ints, Ragged, offsets_of
 from backlist.core.queries import Queries
 from backlist_encoder.encoder import Encoder
@@ -25,8 +25,8 @@ _FEWEST_REPEATS = 50
 _LEAST_WEIGHT = 0.2
 
 
-def count_visits(bundle: Bundle, log: EventLog) -> Floats:
-    """Returns `RepeatTerm.visits` for the log that the bundle was fitted on."""
+def repeat_term(bundle: Bundle, log: EventLog, weights: Floats, span: float | None = None) -> RepeatTerm:
+    """Counts the visits in a log, all of whose items the users have seen. They fade over `span`, or else the log's."""
     numbering, seen = Numbering.of(log, bundle), bundle.users.seen
     users, items = numbering.users[log.users], numbering.items[log.items]
     # A view and a purchase in one session are one visit.
@@ -36,12 +36,18 @@ def count_visits(bundle: Bundle, log: EventLog) -> Floats:
     by_user = Ragged.grouped(users[events], events, len(seen))
     moments = log.sessions if log.times is None else log.times
     # Ages count from each user's latest visit, since validation meets users at different dates.
-    latest = np.full(len(seen), moments.min())
+    latest = np.full(len(seen), moments.min(), np.float64)
     np.maximum.at(latest, by_user.row_of_value, moments[by_user.values])
-    ages = (latest[by_user.row_of_value] - moments[by_user.values]) / max(np.ptp(moments), 1)
+    ages = (latest[by_user.row_of_value] - moments[by_user.values]) / max(span or np.ptp(moments), 1)
     places = by_user.renumbered(items).places_in(seen)
     counts = [np.bincount(places, 0.5 ** (ages / half_life), len(seen.values)) for half_life in _HALF_LIVES]
-    return np.column_stack(counts).astype(np.float32)
+    return RepeatTerm(visits=np.column_stack(counts).astype(np.float32), latest=latest, weights=weights)
+
+
+def faded(visits: Floats, ages: Array) -> Floats:
+    """Returns counts of visits as they are later, by these shares of the log's length."""
+    later: Floats = (visits * 0.5 ** (ages[:, np.newaxis] / _HALF_LIVES)).astype(np.float32)
+    return later
 
 
 def has_repeats(bundle: Bundle, cases: Cases) -> bool:

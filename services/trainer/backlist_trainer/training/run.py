@@ -35,6 +35,7 @@ from backlist_trainer.methods.suitability import objection
 from backlist_trainer.publishing.assembly import Assembler
 from backlist_trainer.publishing.calibration import calibrate, calibrate_kind, kind_figures, operating_points, reachable
 from backlist_trainer.publishing.catalogue import Unfitted, idle_items, live_items
+from backlist_trainer.publishing.not_products import not_products
 from backlist_trainer.training.checkpoints import StoredCheckpoint
 from backlist_trainer.training.compute import Compute
 
@@ -160,9 +161,13 @@ class Run:
         return CatalogueFacts(
             live=catalogue.live_count,
             retired=len(catalogue) - catalogue.live_count,
-            only_anonymous=len(chosen) - len(catalogue),
+            only_anonymous=len(chosen - catalogue.rows.keys()),
             outlier_events=self.outlier_events,
-            listed_without_events=len(set(self.dataset.items.ids) - chosen) if self.dataset.items else 0,
+            listed_without_events=len(set(self.dataset.items.ids) - chosen - catalogue.rows.keys())
+            if self.dataset.items
+            else 0,
+            new=int(np.count_nonzero(catalogue.new)),
+            not_products=not_products(catalogue),
             hidden_repeats=np.count_nonzero(returns(log))
             if bundle.users and self.settings.exclude_seen == "all"
             else 0,

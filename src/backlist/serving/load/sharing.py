@@ -2,12 +2,23 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 # The event loop waits this long for the GIL after each system call while a slice runs. Python's default is 5 ms.
-_SWITCH_SECONDS = 0.0002
+_SWITCH_SECONDS, _USUAL_SWITCH_SECONDS = 0.0002, sys.getswitchinterval()
 _TURN_SECONDS, _IDLE_SECONDS = 0.01, 0.002
+
+
+@contextmanager
+def yielding_the_gil() -> Iterator[None]:
+    """Lets the event loop have the GIL soon, while another thread does long work."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
 
 
 class CoreSharing:
@@ -22,12 +33,11 @@ class CoreSharing:
         """Runs a slice. Only the thread for heavy calls may call it."""
         if self._owed >= _TURN_SECONDS:
             self._pause()
-        usual, start = sys.getswitchinterval(), time.monotonic()
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        start = time.monotonic()
         try:
-            return work(*arguments)
+            with yielding_the_gil():
+                return work(*arguments)
         finally:
-            sys.setswitchinterval(usual)
             self._owed += time.monotonic() - start
 
     def _pause(self) -> None:

@@ -70,6 +70,7 @@ def _slices(predictions: Predictions, lists: dict[str, Listed]) -> list[dict[str
     masks: dict[str, Mask] = {
         "Head items": ~metrics.tail_targets,
         "Tail items": metrics.tail_targets,
+        "New items, with no event in training": metrics.new_targets,
         f"Short histories (up to {middle})": lengths <= middle,
         "Long histories": lengths > middle,
     }

@@ -33,6 +33,7 @@ FIGURES = {
         "rare_half_share": Explained(
             "Less popular half", "The share of the slots that go to the less popular half of the items.", _SHARE
         ),
+        "new_item_share": Explained("New items", "The share of the slots with items that have had no event.", _SHARE),
         "coverage": Explained("Coverage", "The share of the items that are in any list.", _SHARE),
         "well_shown_share": Explained("Shown five times", "The share of the items in at least five lists.", _SHARE),
         "gini": Explained("Gini", "0 if all items are shown equally often, and 1 if one item gets every slot."),

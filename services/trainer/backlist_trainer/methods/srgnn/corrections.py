@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from backlist.core.arrays import Array
 from backlist.core.graphs import REPEAT_LEVELS
 from backlist.core.records import Record
 from backlist_trainer.fitting.tuned import Tuned
@@ -24,7 +25,6 @@ HORIZONS = (0.01, 0.04, 0.15)
 WEIGHTS = (0.0, 0.15, 0.3, 0.45, 0.6)
 # As cosines. The first is too low to lift anything.
 FLOORS = (-4.0, *(step / 16 for step in range(4, 17)))
-_PRIOR_CLICKS = 4
 
 
 class Trend(Record):
@@ -44,16 +44,11 @@ class Corrections(Tuned):
     floor: float = FLOORS[0]
 
 
-def trends(examples: Examples, worker: Worker) -> Tensor:
-    """Returns the log of each item's recent share of the clicks over its overall share: [horizons, items]."""
+def recent_clicks(examples: Examples, worker: Worker) -> Array:
+    """Returns each item's clicks as they have faded by the end of the log: [horizons, items]."""
     moments = examples.moments[examples.is_training]
     latest = worker.collectives.largest(moments.max(initial=0))
-    overall = examples.counts()
-    rows = []
-    for horizon in HORIZONS:
-        recent = examples.counts(np.exp((moments / latest - 1) / horizon))
-        rows.append(np.log((recent * overall.sum() / recent.sum() + _PRIOR_CLICKS) / (overall + _PRIOR_CLICKS)))
-    return worker.tensor(np.array(rows, np.float32))
+    return np.array([examples.counts(np.exp((moments / latest - 1) / horizon)) for horizon in HORIZONS])
 
 
 def floors_by_age(floor: float, max_clicks: int) -> Tensor:

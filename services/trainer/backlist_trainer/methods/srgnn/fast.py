@@ -12,6 +12,8 @@ from torch.nn import functional
 from backlist.bundle.bundle import ModelParts
 from backlist.bundle.embedders import SessionNetwork
 from backlist.bundle.parts import ItemVectors
+from backlist.bundle.upkeep import Trends
+from backlist.core import novelty
 from backlist.core.arrays import Ints
 from backlist.core.contexts import LOOKBACK, Contexts
 from backlist.core.graphs import build_graphs
@@ -24,13 +26,14 @@ from backlist_trainer.methods.common.negatives import NegativeSampler, log_sum_o
 from backlist_trainer.methods.common.sparse_embedding import SparseEmbedding
 from backlist_trainer.methods.srgnn.corrections import (
     FLOORS,
+    HORIZONS,
     TRENDS,
     Corrected,
     Corrections,
     Trend,
     floors_by_age,
     lift,
-    trends,
+    recent_clicks,
 )
 from backlist_trainer.methods.srgnn.examples import Examples
 from backlist_trainer.methods.srgnn.held_out_clicks import HeldOutClicks
@@ -70,7 +73,8 @@ class FastLearner(Learner):
         self._summarised = functional.normalize(self._mean_items) if examples.with_sides else self._mean_items
         self._masks_seen = examples.with_sides and (task.with_pasts or settings.exclude_seen == "all")
         self._counts = examples.counts()
-        self._trends = trends(examples, worker)
+        self._recent = recent_clicks(examples, worker)
+        self._trends = worker.tensor(np.array([novelty.trend(own, self._counts) for own in self._recent], np.float32))
 
     @override
     def train_epoch(self, epoch: int, report: Callable[[float], None]) -> float:
@@ -196,4 +200,7 @@ class FastLearner(Learner):
             items=ItemVectors(vectors=vectors, similarity_weights=weights),
             embedder=SessionNetwork(max_clicks=self._examples.max_clicks, with_sides=self._examples.with_sides),
         )
+        if weight := self.tuned.trend.weight:
+            recent = self._recent[horizon := self.tuned.trend.horizon].astype(np.float32)
+            parts.trends = Trends(weight=weight, horizon=HORIZONS[horizon], recent_clicks=recent)
         return ModelArtifacts(parts, embedder_network=exportable(network, vectors, self._examples.with_sides))
