@@ -23,9 +23,9 @@ def dense(rows, values, width):
 def test_content_compares_words_and_categories_but_no_numbers(store):
     names = ["Red Wine", "red wine glass", "Wine, red", "绿茶", "绿茶杯", None]
     attributes = {"price": {"5": [0, 3], "7": [1, 2, 4, 5]}, "shelf": {"Kitchen": [1, 5]}}
-    six = {"ids": list("abcdef"), "clicks": np.array([1, 1, 1, 10, 10, 10])}
+    six = {"ids": list("abcdef"), "clicks": np.array([0, 1, 3, 30, 30, 30])}
     term = fit_content(replace(store.load("pnw").catalogue, **six, names=names, attributes=attributes))
-    assert term.scales[0] == pytest.approx(2 * term.scales[3], rel=0.01)
+    assert term.scales[:3] == pytest.approx(2 * term.scales[3:], rel=0.01)
     vectors = dense(term.tokens, term.values, term.vocabulary_size)
     cosines = vectors @ vectors.T
     assert cosines.diagonal() == pytest.approx(1)
@@ -58,13 +58,19 @@ def test_a_pool_holds_the_best_sums_of_the_terms(store, method, x):
 
     seen = catalogue.rows_of(SESSION)
     sums = np.array([0.81, 0.9, 1]) @ dense(neighbours.items, neighbours.strengths**1.4, count)[seen]
-    sums *= catalogue.clicks**-0.25
+    clicks = np.maximum(catalogue.clicks, 1)
+    sums *= clicks**-0.25
     sums[seen] = 0
     vectors = dense(content.tokens, content.values, content.vocabulary_size)
-    profile, logs = np.array([0.49, 0.7, 1]) @ vectors[seen], np.log(catalogue.clicks)
+    profile, logs = np.array([0.49, 0.7, 1]) @ vectors[seen], np.log(clicks)
+    centre = logs[catalogue.clicks > 0].mean()
     terms = 2 * np.log1p(sums / np.sort(sums)[-30:].mean() / 0.3)
-    terms += 3 * np.exp(-0.3 * (logs - logs.mean())) * np.sqrt(vectors @ profile / np.linalg.norm(profile))
-    expected += unit * (terms + 0.5 * (logs - logs.mean()))
+    terms += (
+        3
+        * np.exp(-0.3 * (np.log(np.maximum(clicks, 3)) - centre))
+        * np.sqrt(vectors @ profile / np.linalg.norm(profile))
+    )
+    expected += unit * (terms + 0.5 * (logs - centre))
     pool = indexed(bundle, queries, 1.0).pool(queries, 30, "all", x=x)
     np.testing.assert_allclose(pool.logits[0], expected[pool.items[0]], rtol=1e-3, atol=1e-3 * unit)
     expected += unit * (1 - x) / (1 + x) * np.log(bundle.long_tail.novelty)

@@ -122,3 +122,16 @@ def test_a_log_without_times_or_users_can_be_updated(copy, tmp_path):
     backlist.train(shop.trained_on[columns], settings={"epochs": 1, "dimensions": 16, "catch_up": False}, **where)
     assert backlist.update(events=shop.later[columns], **where).events == len(shop.later)
     assert not backlist.update(events=shop.later[columns], **where).is_new
+
+
+def test_a_model_that_knows_no_users_gains_none_of_their_ids(copy, tmp_path):
+    shop, where = copy(), {"store": tmp_path, "model": "private"}
+    logs = [own.drop(columns=["session_id", "rating"]).assign(event="view") for own in (shop.trained_on, shop.later)]
+    for log in logs:
+        log["user_id"] = "secret" + log.user_id
+        log.iloc[0, [1, 3]] = ["UNSOLD", "dislike"]
+    settings = {"epochs": 1, "dimensions": 16, "catch_up": False, "know_users": False}
+    backlist.train(logs[0], method="srgnn", settings=settings, **where)
+    assert backlist.update(events=logs[1], **where).events == len(logs[1]) - 1
+    assert not backlist.update(events=logs[1], **where).is_new
+    assert not any(b"secret" in file.read_bytes() for file in (tmp_path / "private").rglob("*") if file.is_file())

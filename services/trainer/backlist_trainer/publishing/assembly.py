@@ -116,7 +116,7 @@ class Assembler:
             listing_of(bundle),
             has_item_file=file is not None,
             listed=np.isin(np.arange(len(catalogue)), catalogue.rows_of(file.ids if file else catalogue.ids)),
-            dislikes=sorted(pair for pair in dislikes if pair[1] not in catalogue.rows),
+            dislikes=sorted(pair for pair in dislikes if bundle.users and pair[1] not in catalogue.rows),
         )
 
     def _with_new_items(self, bundle: Bundle) -> Bundle:

@@ -90,6 +90,7 @@ def since_training(journal: Journal, trained: Bundle) -> Journal:
     Those are the ones up to its latest, but for late arrivals of that last day which a user's history lacks. Without
     times they are the ones that a history has.
     """
+    journal = journal if trained.users else _without_users(journal)
     end, users = trained.manifest.latest_event_time, trained.users.rows_of(journal.user_ids)[journal.users]
     if end is not None and np.isnan(journal.times).any():
         raise InputError("the model was trained on events with times, so these need a time column too")
@@ -98,7 +99,7 @@ def since_training(journal: Journal, trained: Bundle) -> Journal:
     )
     if end is None:
         return _taken(journal, lacking | (journal.users == 0))
-    return _taken(journal, (journal.times > end) | (lacking & bool(trained.users) & (journal.times > end - DAY)))
+    return _taken(journal, (journal.times > end) | (lacking & (journal.times > end - DAY)))
 
 
 def as_log(journal: Journal, trained: Bundle) -> EventLog | None:
@@ -120,6 +121,15 @@ def as_log(journal: Journal, trained: Bundle) -> EventLog | None:
         columns["rating"] = journal.ratings
     ids = {"item": journal.item_ids, "user": journal.user_ids[1:]}
     return arrange(columns, ids, journal.all_baskets, ReadOptions().idle_minutes, ReadReport())
+
+
+def _without_users(journal: Journal) -> Journal:
+    """A model that knows no users must hold none of their ids. Where a log has no sessions, a user's day is one."""
+    days = (np.nan_to_num(journal.times) // DAY).astype(np.int64).view(np.uint64)
+    sessions = np.where(
+        journal.sessions == 0, _mixed(_hashes(journal.user_ids)[journal.users] ^ days), journal.sessions
+    )
+    return replace(journal, user_ids=[""], users=np.zeros_like(journal.users), sessions=sessions, dislikes=[])
 
 
 def _in_histories(bundle: Bundle, users: Array, items: Array) -> Mask:
