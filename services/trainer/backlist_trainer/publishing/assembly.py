@@ -93,10 +93,11 @@ class Assembler:
             weigh_terms(bundle, exact, cases, neighbours, artifacts.scores_are_logits)
             if bundle.users and self.settings.has_terms:
                 weigh_pasts(bundle, exact, kinds, fitted_on)
-        price_exposure(bundle, exact, contents.histories)
         bundle.listing = self._listing(bundle, fitted_on)
         if self.settings.new_item_share:
             bundle = with_young_items(bundle, cases, like)
+        bundle.popularity_term = popularity_term(bundle)
+        price_exposure(bundle, ExactIndex.of(bundle), contents.histories)
         bundle = self._with_new_items(bundle)
         if bundle.catalogue.new.any():
             cases, kinds = self._cases(bundle, with_kinds=not like)
@@ -120,7 +121,7 @@ class Assembler:
         )
 
     def _with_new_items(self, bundle: Bundle) -> Bundle:
-        """Adds the item file's other items, and gives every item its bias."""
+        """Adds the item file's other items."""
         catalogue, file = bundle.catalogue, self.dataset.items
         if file and (others := [item_id for item_id in file.ids if item_id not in catalogue.rows]):
             assortment = Assortment.of(bundle).with_rows(
@@ -128,7 +129,7 @@ class Assembler:
             )
             bundle = with_new_items(bundle, assortment, np.zeros(len(assortment.listed), np.int64))
             bundle.users = with_dislikes(bundle, listing_of(bundle).dislikes)
-        bundle.popularity_term = popularity_term(bundle)
+            bundle.popularity_term = popularity_term(bundle)
         return bundle
 
     def _manifest(self, contents: Contents) -> Manifest:

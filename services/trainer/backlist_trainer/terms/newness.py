@@ -37,8 +37,10 @@ def popularity_term(bundle: Bundle, trend_changes: Array | float = 0.0) -> Popul
     weight, logs = bundle.popularity_term.weight if bundle.popularity_term else 0.0, log_clicks(catalogue.clicks)
     biases, is_learned = weight * logs, np.arange(len(logs)) < listing.learned
     # However many they are, new items get no more than their share, and with the young ones no more than twice that.
-    count = max(int(catalogue.new.sum()), int((listing.borrowing & catalogue.live).sum()) / 2, 1)
-    allowed = new_item_share(bundle) * catalogue.live_count / count or 1
+    share, live, new = new_item_share(bundle), catalogue.live_count, int(catalogue.new.sum())
+    borrowing = int((listing.borrowing & catalogue.live).sum())
+    # An exposure is a part of a known item's, so it is the odds of new to known items that count.
+    allowed = min(share * (live - new) / max((1 - share) * new, 1e-9), 2 * share * live / max(borrowing, 1)) or 1
     # Without a trial, a new item starts as one with a single click does.
     untried = [(1.0, weight * (logs[0] - math.log(max(catalogue.clicks[0], 1))))]
     for rows, curve in (
