@@ -36,7 +36,9 @@ class Journal(Part):
 
     changed_items: dict[str, float] = table()  # By id, when an update last changed the item's row.
     item_names: dict[str, str] = table()  # As the events had them.
-    dislikes: list[tuple[str, str]] = table()
+    # A user's id, an item's, and the moment of the last event that was read with the dislike.
+    dislikes: list[tuple[str, str, float]] = table()
+    idle_minutes: float  # The gap that ends a session, where the events name none.
     all_baskets: bool  # Whether the events' sessions are orders.
     item_ids: list[str] = table("journal items")
     user_ids: list[str] = table("journal users")  # The first is "", for the events without a user.

@@ -1,5 +1,7 @@
 """What `update` does with events."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,8 @@ import backlist
 from backlist.bundle.format import pack
 from backlist.errors import InputError
 from backlist.v1.types_pb2 import FALLBACK, MODEL
+from backlist_trainer.publishing.users import with_dislikes
+from backlist_trainer.updating.journal import as_log
 from support import METHODS, SESSION, command, ids
 
 
@@ -101,6 +105,35 @@ def test_a_dislike_keeps_its_item_out(copy):
     first, second = ids(shop.recommend(user_id=user))[:2]
     shop.update(events=visits(shop, first, second).assign(user_id=user, event=["dislike", "view"]))
     assert first not in ids(shop.recommend(user_id=user, exclude_seen="none", count=100))
+
+
+def test_a_later_purchase_takes_a_dislike_back_whichever_run_brought_it(copy):
+    shop = copy()
+    user, (first, second) = shop.trained.users.ids[0], shop.trained.catalogue.ids[:2]
+    bundle = replace(shop.trained, users=with_dislikes(shop.trained, [(user, first)]))
+    shop.store.promote(shop.model, shop.store.save(shop.model, bundle))
+
+    def listed():
+        return set(ids(shop.recommend(user_id=user, exclude_seen="none", allow=[first, second])))
+
+    disliking = visits(shop, second, first).drop(columns="rating").assign(user_id=user, event=["dislike", "view"])
+    shop.update(events=disliking)
+    assert listed() == set()
+    shop.update(events=disliking.assign(event="purchase", timestamp=disliking.timestamp + 100))
+    assert listed() == {first, second}
+    shop.update(events=disliking)
+    assert listed() == {first, second}
+    shop.update(events=disliking.assign(timestamp=disliking.timestamp + 200))
+    assert listed() == {first}
+
+
+def test_sessions_are_cut_at_the_gap_that_is_asked_for(copy):
+    shop = copy("srgnn")
+    events = visits(shop, "B0000", "B0060").drop(columns="session_id").assign(user_id="U1")
+    events["timestamp"] += [0, 3600]
+    assert len(as_log(shop.update(events=events, idle_minutes=90).bundle.journal, shop.trained).baskets) == 1
+    later = shop.update(events=events[:1].assign(timestamp=events.timestamp.max() + 3600))
+    assert len(as_log(later.bundle.journal, shop.trained).baskets) == 3
 
 
 def test_a_quiet_spell_is_no_error_and_the_wrong_log_is_one(copy, tmp_path):

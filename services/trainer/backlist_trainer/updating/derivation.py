@@ -22,21 +22,20 @@ from backlist_trainer.publishing.assortment import Assortment, listing_of
 from backlist_trainer.publishing.catalogue import count_clicks, half_life_of, recent_popularity
 from backlist_trainer.publishing.codes import filled
 from backlist_trainer.publishing.new_items import with_new_items
-from backlist_trainer.publishing.users import with_dislikes
 from backlist_trainer.terms.content import content_scales
 from backlist_trainer.terms.newness import popularity_term
 from backlist_trainer.terms.prices import after_clicks
 from backlist_trainer.updating.journal import as_log
 from backlist_trainer.updating.neighbours import Company
-from backlist_trainer.updating.users import with_events, with_users
+from backlist_trainer.updating.users import with_current_dislikes, with_events, with_users
 
 
 def derive(trained: Bundle, assortment: Assortment, journal: Journal) -> Bundle:
     """Returns the update, with the trained version's manifest. The same arguments always give the same files."""
-    dislikes, log = [*listing_of(trained).dislikes, *journal.dislikes], as_log(journal, trained)
-    if log:
-        dislikes += as_ids(log, disliked_items(log, [], trained.manifest.dislikes_below))
-        log = log if trained.ratings else log.take(~rated_below(log, trained.manifest.dislikes_below))
+    dislikes_below, rated_down = trained.manifest.dislikes_below, []
+    if log := as_log(journal, trained):
+        rated_down = as_ids(log, disliked_items(log, [], dislikes_below))
+        log = log if trained.ratings else log.take(~rated_below(log, dislikes_below))
     assortment = assortment.with_ids(journal.item_ids, journal.item_names)
     assortment = assortment.aligned(list(dict.fromkeys([*trained.catalogue.ids, *assortment.table.ids])))
     if log:
@@ -45,8 +44,7 @@ def derive(trained: Bundle, assortment: Assortment, journal: Journal) -> Bundle:
         bundle = with_new_items(trained, assortment, np.zeros(len(assortment.listed), np.int64))
         bundle.popularity_term = popularity_term(bundle)
     if bundle.users:
-        bundle = with_users(bundle, [user for user, item in dislikes if item in bundle.catalogue.rows])
-        bundle.users = with_dislikes(bundle, dislikes)
+        bundle = with_current_dislikes(bundle, journal, rated_down)
     bundle.index, bundle.journal = _index(trained, bundle), journal
     bundle.check()
     return bundle

@@ -12,6 +12,7 @@ from backlist.bundle import Bundle
 from backlist.bundle.upkeep import Journal
 from backlist.core.arrays import Array, Mask, Ragged, later_repeats
 from backlist.core.ids import UNKNOWN, rows_by_id, rows_in
+from backlist.core.stamps import EventType
 from backlist.errors import InputError
 from backlist_trainer.dataset.events import DAY, NONE, Dataset, EventLog
 from backlist_trainer.readers.options import ReadOptions, ReadReport
@@ -33,11 +34,18 @@ def empty_journal() -> Journal:
     """Returns the journal of a version that has had no update."""
     columns = {name: np.empty(0, dtype) for name, dtype in _COLUMNS.items()}
     return Journal(
-        changed_items={}, item_names={}, dislikes=[], all_baskets=False, item_ids=[], user_ids=[""], **columns
+        changed_items={},
+        item_names={},
+        dislikes=[],
+        idle_minutes=ReadOptions().idle_minutes,
+        all_baskets=False,
+        item_ids=[],
+        user_ids=[""],
+        **columns,
     )
 
 
-def journal_of(dataset: Dataset) -> Journal:
+def journal_of(dataset: Dataset, idle_minutes: float) -> Journal:
     """Returns a log's events as a journal. It must have been read with its sessions' ids."""
     log, count = dataset.log, len(dataset.log)
     users, sessions = log.users + 1, np.append(_hashes(log.session_ids or []), np.uint64(0))
@@ -54,11 +62,13 @@ def journal_of(dataset: Dataset) -> Journal:
             keys ^ later_repeats(log.items[::-1], count - log.session_rows()[0].offsets[::-1])[::-1].astype(np.uint64)
         )
     strengths = np.ones(count) if log.strengths is None else log.strengths
+    end = np.inf if log.times is None else float(log.times.max())
     values = (log.items, users, sessions, times, ratings, strengths, types, keys)
     return Journal(
         changed_items={},
         item_names=dataset.item_names,
-        dislikes=dataset.dislikes,
+        dislikes=[(user, item, end) for user, item in dataset.dislikes],
+        idle_minutes=idle_minutes,
         all_baskets=log.has_orders,
         item_ids=log.item_ids,
         user_ids=["", *log.user_ids],
@@ -73,10 +83,15 @@ def joined(journal: Journal, later: Journal) -> Journal:
     item_ids, items = _extended(journal.item_ids, later.item_ids, later.items)
     user_ids, users = _extended(journal.user_ids, later.user_ids, later.users)
     added = replace(later, items=items, users=users)
+    dislikes = {(user, item): moment for user, item, moment in journal.dislikes}
+    for user, item, moment in later.dislikes:
+        moment = len(journal.keys) + len(later.keys) if np.isinf(moment) else moment
+        dislikes[user, item] = max(moment, dislikes.get((user, item), moment))
     return Journal(
         changed_items=journal.changed_items,
         item_names={one: later.item_names[one] for one in item_ids if one in later.item_names} | journal.item_names,
-        dislikes=list(dict.fromkeys([*journal.dislikes, *later.dislikes])),
+        dislikes=[(*pair, moment) for pair, moment in dislikes.items()],
+        idle_minutes=(later if len(later.keys) else journal).idle_minutes,
         all_baskets=later.all_baskets if len(later.keys) else journal.all_baskets,
         item_ids=item_ids,
         user_ids=user_ids,
@@ -102,6 +117,19 @@ def since_training(journal: Journal, trained: Bundle) -> Journal:
     return _taken(journal, (journal.times > end) | (lacking & (journal.times > end - DAY)))
 
 
+def latest_likes(journal: Journal, dislikes_below: float) -> dict[tuple[str, str], float]:
+    """Returns, by user and item, the moment of the latest event that takes a dislike back.
+
+    An event's moment is its time, or without times its number in the journal.
+    """
+    moments = np.where(np.isnan(journal.times), np.arange(1, len(journal.keys) + 1), journal.times)
+    events = np.flatnonzero((journal.types >= EventType.CART) | (journal.ratings >= dislikes_below))
+    return {
+        (journal.user_ids[journal.users[event]], journal.item_ids[journal.items[event]]): moments[event]
+        for event in events[np.argsort(moments[events])]
+    }
+
+
 def as_log(journal: Journal, trained: Bundle) -> EventLog | None:
     """Returns the events in order and in sessions, as a reader would, or None if there are none."""
     if not len(journal.keys):
@@ -120,7 +148,7 @@ def as_log(journal: Journal, trained: Bundle) -> EventLog | None:
     if not np.isnan(journal.ratings).all():
         columns["rating"] = journal.ratings
     ids = {"item": journal.item_ids, "user": journal.user_ids[1:]}
-    return arrange(columns, ids, journal.all_baskets, ReadOptions().idle_minutes, ReadReport())
+    return arrange(columns, ids, journal.all_baskets, journal.idle_minutes, ReadReport())
 
 
 def _without_users(journal: Journal) -> Journal:

@@ -37,5 +37,5 @@ def read_changes(
     if events is not None:
         with suppress(NoRowsError):  # A shop can have a quiet five minutes.
             dataset, reports["events"] = read_log(events, options.model_copy(update={"keep_session_ids": True}))
-            journal = journal_of(dataset)
+            journal = journal_of(dataset, options.idle_minutes)
     return files, journal, reports

@@ -67,6 +67,8 @@ def carried_over(store: Store, trained: Bundle, stable: Bundle, since: datetime 
     ):
         return trained
     journal = joined(empty_journal(), since_training(stable.journal, trained))
+    if (end := trained.manifest.latest_event_time) is not None:  # The training run has read the earlier dislikes.
+        journal.dislikes = [(user, item, moment) for user, item, moment in journal.dislikes if moment > end]
     changed = {one: at for one, at in stable.journal.changed_items.items() if not since or at > since.timestamp()}
     if not (changed or len(journal.keys)):
         return trained

@@ -8,6 +8,7 @@ from backlist.bundle import Bundle
 from backlist.bundle.catalogue import Timelines
 from backlist.bundle.embedders import LinearFoldIn, RatingFoldIn
 from backlist.bundle.terms import RepeatTerm
+from backlist.bundle.upkeep import Journal
 from backlist.core.arrays import Array, Ragged
 from backlist.core.contexts import LOOKBACK
 from backlist.core.histories import distinct_with_ratings
@@ -17,8 +18,10 @@ from backlist_encoder.embedders.linear_fold_in import LinearFoldInEmbedder
 from backlist_encoder.embedders.ratings import RatingsEmbedder
 from backlist_trainer.dataset.cases import Numbering
 from backlist_trainer.dataset.events import NONE, EventLog
-from backlist_trainer.publishing.users import folded_in
+from backlist_trainer.publishing.assortment import listing_of
+from backlist_trainer.publishing.users import folded_in, with_dislikes
 from backlist_trainer.terms.repeats import faded, repeat_term
+from backlist_trainer.updating.journal import latest_likes
 
 
 def with_users(bundle: Bundle, user_ids: list[str]) -> Bundle:
@@ -28,6 +31,25 @@ def with_users(bundle: Bundle, user_ids: list[str]) -> Bundle:
     grown = bundle.padded("users", len(bundle.users) + len(added))
     grown.users = replace(grown.users, ids=bundle.users.ids + added)
     return grown
+
+
+def with_current_dislikes(bundle: Bundle, journal: Journal, rated_down: list[tuple[str, str]]) -> Bundle:
+    """Returns the bundle with the journal's dislikes, and without those that its events have taken back."""
+    users, of_unlearned = bundle.users, listing_of(bundle).dislikes
+    if not (users.disliked or of_unlearned or journal.dislikes or rated_down):
+        return bundle
+    likes = latest_likes(journal, bundle.manifest.dislikes_below)
+    if trained := users.disliked:
+        pairs = zip(trained.row_of_value.tolist(), trained.values.tolist(), strict=True)
+        stands = [(users.ids[user], bundle.catalogue.ids[item]) not in likes for user, item in pairs]
+        bundle = replace(bundle, users=replace(users, disliked=trained.where(np.array(stands, bool))))
+    dislikes = [
+        *(pair for pair in of_unlearned if pair not in likes),
+        *((user, item) for user, item, moment in journal.dislikes if likes.get((user, item), moment) <= moment),
+        *rated_down,
+    ]
+    bundle = with_users(bundle, [user for user, item in dislikes if item in bundle.catalogue.rows])
+    return replace(bundle, users=with_dislikes(bundle, dislikes))
 
 
 def with_events(bundle: Bundle, log: EventLog) -> Bundle:
