@@ -2,7 +2,7 @@ PYTHON ?= python$(shell cat .python-version)
 PEERS_PYTHON ?= python3.12
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
-PROTOS := $(wildcard protos/backlist/v1/*.proto)
+PROTOS := $(sort $(wildcard protos/backlist/v1/*.proto))
 STUBS ?= src
 
 .PHONY: demo test lint format protos peers benchmark
@@ -25,8 +25,10 @@ format: .venv/installed-dev
 	$(BIN)/ruff format .
 
 protos: .venv/installed-dev
+	mkdir -p $(STUBS)/backlist/v1
 	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos --python_out=$(STUBS) \
-		--grpc_python_out=$(STUBS) --mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) $(PROTOS)
+		--grpc_python_out=$(STUBS) --mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) \
+		--include_source_info --descriptor_set_out=$(STUBS)/backlist/v1/descriptors.binpb $(PROTOS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -63,6 +63,11 @@ def store(shop, tmp_path_factory):
     return Store(location)
 
 
+@pytest.fixture(scope="session")
+def catalogue(shop, store):
+    return pd.read_csv(shop / "items.csv", index_col="item_id").loc[store.load("pnw").catalogue.ids]
+
+
 @pytest.fixture
 def own_store(store, tmp_path):
     """A copy to change, with `srgnn` and `pnw`."""
@@ -78,7 +83,7 @@ def local(store):
 
 @pytest.fixture(scope="session")
 def server(store):
-    with running("serve", "--store", store.location, "--metrics-port=0") as service:
+    with running("serve", "--store", store.location, "--metrics-port=0", "--http-port=0") as service:
         yield service
 
 

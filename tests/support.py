@@ -1,7 +1,7 @@
 """Helpers that several test files share."""
 
+import json
 import os
-import re
 import shutil
 import socket
 import subprocess
@@ -9,14 +9,17 @@ import sys
 import threading
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
+from google.protobuf import json_format
+from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -172,12 +175,35 @@ def started(*arguments, **options):
             process.kill()
 
 
-def logged_address(service, what):
-    return re.search(rf"{what} on ([\d.]+:\d+)", "".join(service.log))[1]
+def http(service, path, body=None, *, method=None, headers=None, tls=None):
+    """Returns the status, the headers and the content of an answer. A `body` is bytes, a message or a JSON value."""
+    if isinstance(body, Message):
+        body = json_format.MessageToDict(body)
+    content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+    address = service.address_of("HTTP")
+    connection = HTTPSConnection(address, timeout=60, context=tls) if tls else HTTPConnection(address, timeout=60)
+    with closing(connection):
+        connection.request(method or ("GET" if body is None else "POST"), path, content, headers or {})
+        response = connection.getresponse()
+        content = response.read()
+    is_json = response.headers.get_content_type() == "application/json"
+    return response.status, response.headers, json.loads(content) if is_json else content
+
+
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    *["--no-sandbox"] * (os.geteuid() == 0),
+]
 
 
 def scrape(service):
-    with urllib.request.urlopen(f"http://{logged_address(service, 'metrics')}/metrics", timeout=10) as response:
+    with urllib.request.urlopen(f"http://{service.address_of('metrics')}/metrics", timeout=10) as response:
         return [
             sample for family in text_string_to_metric_families(response.read().decode()) for sample in family.samples
         ]
@@ -218,5 +244,5 @@ SERVING, NOT_SERVING = health_pb2.HealthCheckResponse.SERVING, health_pb2.Health
 
 def probe(service, name=""):
     """`service` is a running one, or the address of a health port."""
-    with grpc.insecure_channel(service if isinstance(service, str) else logged_address(service, "health")) as channel:
+    with grpc.insecure_channel(service if isinstance(service, str) else service.address_of("health")) as channel:
         return health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service=name), timeout=10).status

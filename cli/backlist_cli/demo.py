@@ -4,6 +4,7 @@ import shlex
 import shutil
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,40 +24,54 @@ _VISITS = [(f"{topic} Today", f"All About {topic}", f"Simply {topic}") for topic
 _DEPTH, _PATIENCE_SECONDS = 100, 120
 
 
-def run_demo(keep: Path | None) -> None:
-    """Trains on a simulated shop, serves it, and prints each mode's list. The files stay in `keep`, if given."""
+def run_demo(keep: Path | None, page: bool) -> None:
+    """Runs the demo, whose files stay in `keep` if that is given. With `page` it goes on serving until interrupted."""
     with TemporaryDirectory(prefix="backlist-") as scratch:
-        folder = keep or Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        shop, store = simulate_shop(folder), str(folder / "store")
-        display.say("This bookshop is simulated: its books, its visitors and their clicks are all made up.")
-        with display.progress() as progress:
-            release = api.train(
-                shop.events,
-                items=shop.items,
-                method="srgnn",
-                store=store,
-                model=_MODEL,
-                settings=_SETTINGS,
-                progress=progress,
-            )
-            progress("Starting the encoder and the ranker", None, "")
+        _train_and_ask(folder := keep or Path(scratch))
+        if page:
             with (
-                running("encoder", "--store", store) as encoder,
-                running("ranker", "--store", store, "--encoder", encoder.address) as ranker,
-                Client(ranker.address) as client,
+                running("serve", "--store", str(folder / "store"), "--http-port=0") as server,
+                suppress(KeyboardInterrupt),
             ):
-                bundle = release.trained.bundle
-                ids = {bundle.catalogue.name_of(item_id): item_id for item_id in bundle.catalogue.ids}
-                answers = {visit: _lists(client, [ids[name] for name in visit]) for visit in _VISITS}
-                progress("Adding a book", None, "")
-                arrival = _add_a_book(client, folder, store, [ids[name] for name in _VISITS[0]])
+                display.say(
+                    f"\nTry the dial at http://{server.address_of('HTTP')}/ and press Ctrl-C when you are done."
+                )
+                server.process.wait()
+
+
+def _train_and_ask(folder: Path) -> None:
+    """Trains on a simulated shop, serves it, and prints each mode's list."""
+    folder.mkdir(parents=True, exist_ok=True)
+    shop, store = simulate_shop(folder), str(folder / "store")
+    display.say("This bookshop is simulated: its books, its visitors and their clicks are all made up.")
+    with display.progress() as progress:
+        release = api.train(
+            shop.events,
+            items=shop.items,
+            method="srgnn",
+            store=store,
+            model=_MODEL,
+            settings=_SETTINGS,
+            progress=progress,
+        )
+        progress("Starting the encoder and the ranker", None, "")
+        with (
+            running("encoder", "--store", store) as encoder,
+            running("ranker", "--store", store, "--encoder", encoder.address) as ranker,
+            Client(ranker.address) as client,
+        ):
+            bundle = release.trained.bundle
+            ids = {bundle.catalogue.name_of(item_id): item_id for item_id in bundle.catalogue.ids}
+            answers = {visit: _lists(client, [ids[name] for name in visit]) for visit in _VISITS}
+            progress("Adding a book", None, "")
+            arrival = _add_a_book(client, folder, store, [ids[name] for name in _VISITS[0]])
     # A cautious mode leaves many lists as they are, and those would show nothing.
     visit = max(answers, key=lambda one: len(set(map(frozenset, answers[one]))))
     _show(bundle, visit, answers[visit])
     display.say(f"\n{arrival}")
     command = "backlist" if shutil.which("backlist") else shlex.quote(str(Path(sys.executable).with_name("backlist")))
     display.say(
+        f"\nTo search the shop, build a session and move the dial in your browser: {command} demo --page\n"
         "\nNow with your own log (a column of items, and one of sessions or users):\n"
         f"  {command} inspect events.csv\n"
         f"  {command} train events.csv --model shop\n"

@@ -6,9 +6,9 @@ import sys
 import typer
 
 from backlist.errors import BacklistError
-from backlist_cli.commands import cluster, data, lists, models, serving
+from backlist_cli.commands import cluster, data, experiments, lists, models, placements, serving
 
-_SERVING_COMMANDS = ("serve", "encoder", "ranker", "recommend", "models")
+_SERVING_COMMANDS = ("serve", "encoder", "ranker", "recommend", "models", "placement")
 
 app = typer.Typer(
     help="A recommender that reaches the long tail, within a stated accuracy budget. Start with `backlist demo`.",
@@ -22,6 +22,8 @@ app.add_typer(serving.app)
 app.add_typer(lists.app)
 app.add_typer(cluster.app)
 app.add_typer(models.app, name="models")
+app.add_typer(placements.app, name="placement")
+app.add_typer(experiments.app, name="experiment")
 
 
 def main() -> None:

@@ -25,6 +25,7 @@ MethodOption = Annotated[
     str | None,
     Option(help="`backlist inspect` lists them. By default the stable version's, or else what suits the log."),
 ]
+PlacementOption = Annotated[str | None, Option(help="A placement of the model, whose defaults apply.")]
 ReportOption = Annotated[Path | None, Option(help="Write a self-contained HTML report here.")]
 
 

@@ -19,6 +19,10 @@ class RunningService:
     address: str = ""
     log: list[str] = field(default_factory=list)
 
+    def address_of(self, what: str) -> str:
+        """Returns the address of another of its ports: "HTTP", "health" or "metrics"."""
+        return str(re.findall(rf"{what} on ([\d.]+:\d+)", "".join(self.log))[0])
+
 
 @contextmanager
 def running(*arguments: str, prefix: Sequence[str] = ()) -> Iterator[RunningService]:

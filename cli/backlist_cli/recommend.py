@@ -13,7 +13,7 @@ from backlist.client import Client
 from backlist.client.requests import recommend_request
 from backlist.errors import BacklistError, InputError, NotFoundError, VersionNotLoadedError
 from backlist.v1 import ranker_pb2 as pb
-from backlist.v1.types_pb2 import Novelty, Source
+from backlist.v1.types_pb2 import Novelty, Reason, Source
 from backlist_cli.output import display
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def split_ids(text: str | None) -> list[str]:
 
 def answer_one(client: Client | LocalClient, model: str, fields: dict[str, Any], as_json: bool) -> None:
     """Prints one subject's list, as a table or as JSON."""
-    response = client.recommend(model, **fields)
+    response = client.recommend(model, **fields, names=None if as_json else True)  # type: ignore[arg-type]
     if as_json:
         print(_json(response))
         return
@@ -57,10 +57,13 @@ def answer_one(client: Client | LocalClient, model: str, fields: dict[str, Any],
         for item in response.items
     ]
     header = ["Item", "Score", "Relevance", "Novelty", "Rating"][: 4 + rated]
-    if not isinstance(client, Client):
-        names = [client.item_name(model, item.id, response.model_version) for item in response.items]
-        if names != [item.id for item in response.items]:
-            header, rows = [*header, "Name"], [[*row, name] for row, name in zip(rows, names, strict=True)]
+    texts = {
+        "Name": [item.name for item in response.items],
+        "Reasons": [", ".join(map(_reason, item.reasons)) for item in response.items],
+    }
+    for title, cells in texts.items():
+        if any(cells):
+            header, rows = [*header, title], [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
     display.table(header, rows)
     scoring, source = Novelty.Scoring.Name(response.scoring), Source.Name(response.source)
     display.remark(f"{model}/{response.model_version}, source {source}, {scoring} scoring at x = {response.x:g}")
@@ -82,6 +85,12 @@ def answer_lines(client: Client | LocalClient, path: Path, model: str, fields: d
             _answer(client, batch, path)
             batch, size = [], 0
     _answer(client, batch, path)
+
+
+def _reason(reason: Reason) -> str:
+    if reason.kind == Reason.OWN_ITEM:
+        return f"because of {reason.item_name or reason.item_id}"
+    return Reason.Kind.Name(reason.kind).lower()
 
 
 def _requests(path: Path, defaults: pb.RecommendRequest) -> Iterator[tuple[int, pb.RecommendRequest]]:

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from backlist.client.requests import recommend_request
     from backlist.errors import BacklistError
     from backlist_local.client import LocalClient
-    from backlist_trainer.api import compare, evaluate, export, inspect, train, update
+    from backlist_trainer.api import compare, evaluate, experiment, export, inspect, train, update
 
 __all__ = [
     "AsyncClient",
@@ -16,6 +16,7 @@ __all__ = [
     "LocalClient",
     "compare",
     "evaluate",
+    "experiment",
     "export",
     "inspect",
     "recommend_request",
@@ -38,7 +39,7 @@ if not TYPE_CHECKING:  # Or a type checker would accept any name.
             # These two imports are the only ones that lead from the library to the packages built on it.
             case "LocalClient":
                 import backlist_local.client as home
-            case "compare" | "evaluate" | "export" | "inspect" | "train" | "update":
+            case "compare" | "evaluate" | "experiment" | "export" | "inspect" | "train" | "update":
                 import backlist_trainer.api as home
             case _:
                 raise AttributeError(f"module 'backlist' has no attribute {name!r}")

@@ -19,10 +19,10 @@ def python(code, **options):
 
 def test_the_generated_stubs_are_current(tmp_path):
     subprocess.run(["make", "-s", "-o", ".venv/installed-dev", "protos", f"STUBS={tmp_path}"], cwd=ROOT, check=True)
-    generated = list(tmp_path.rglob("*_pb2*"))
-    assert len(generated) == 12
+    generated = list(tmp_path.glob("backlist/v1/*"))
+    assert len(generated) == 13
     for file in generated:
-        assert file.read_text() == (ROOT / "src" / file.relative_to(tmp_path)).read_text()
+        assert file.read_bytes() == (ROOT / "src" / file.relative_to(tmp_path)).read_bytes()
 
 
 def test_the_lowest_declared_versions_can_load_the_stubs():

@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -85,11 +84,6 @@ def test_where_takes_bounds_and_exclusions(local, catalogue, where, query):
 def test_a_where_that_cannot_mean_what_it_says_is_refused(local, where, message):
     with pytest.raises(InputError, match=message):
         local.recommend("pnw", where=where)
-
-
-@pytest.fixture(scope="module")
-def catalogue(shop, store):
-    return pd.read_csv(shop / "items.csv", index_col="item_id").loc[store.load("pnw").catalogue.ids]
 
 
 @given(

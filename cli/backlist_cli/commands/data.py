@@ -20,6 +20,7 @@ from backlist_cli.options import (
     Machines,
     MethodOption,
     ModelOption,
+    PlacementOption,
     ReaderFlags,
     ReportOption,
     ShareOption,
@@ -39,12 +40,13 @@ NegativesOption = Annotated[int | None, Option(min=1, help="Rank each target amo
 @app.command()
 def demo(
     keep: Annotated[Path | None, Option(help="Keep the simulated shop and its store in this folder.")] = None,
+    page: Annotated[bool, Option("--page", help="Go on serving a page on which to try the dial.")] = False,
 ) -> None:
     """Train and serve a simulated shop, and show each mode's list."""
     from backlist_cli.demo import run_demo
 
     configure_process_for_training()
-    run_demo(keep)
+    run_demo(keep, page)
 
 
 @app.command()
@@ -144,6 +146,7 @@ def evaluate(
     model: ModelOption = DEFAULT_MODEL,
     version: VersionOption = None,
     label: LabelOption = None,
+    placement: PlacementOption = None,
     dial: Dial,
     negatives: NegativesOption = None,
     known_items: Annotated[str | None, Option(help="An item file of what people know from elsewhere.")] = None,
@@ -162,6 +165,7 @@ def evaluate(
         model=model,
         version=version,
         label=label,
+        placement=placement,
         negatives=negatives,
         known_items=known_items,
         report=report,

@@ -14,6 +14,7 @@ from backlist_cli.options import (
     JsonOption,
     LabelOption,
     ModelOption,
+    PlacementOption,
     ReaderFlags,
     StoreOption,
     VersionOption,
@@ -27,6 +28,7 @@ ModeOption = Annotated[
     Literal["accurate", "balanced", "novel"] | None, Option(case_sensitive=False, help="By default balanced.")
 ]
 RepeatsOption = Annotated[bool, Option("--repeats-only", help="List only what the user has chosen before.")]
+ReasonsOption = Annotated[bool, Option("--reasons", help="Say why each item is listed.")]
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ def recommend(
     ] = None,
     mode: ModeOption = None,
     repeats_only: RepeatsOption = False,
+    placement: PlacementOption = None,
+    reasons: ReasonsOption = False,
     dial: Dial,
     version: VersionOption = None,
     label: LabelOption = None,
@@ -72,6 +76,7 @@ def recommend(
         raise InputError("give either --input, or a subject by --session, --user or --attribute")
     client = connect(store, target, vars(connection))
     fields = {"mode": mode, "repeats_only": repeats_only or None, "version": version, "label": label, **dial.given()}
+    fields |= {"placement": placement, "reasons": reasons or None}
     if requests is not None:
         answer_lines(client, requests, model, fields)
     else:
@@ -95,6 +100,8 @@ def export(
     ] = None,
     mode: ModeOption = None,
     repeats_only: RepeatsOption = False,
+    placement: PlacementOption = None,
+    reasons: ReasonsOption = False,
     dial: Dial,
     version: VersionOption = None,
     label: LabelOption = None,
@@ -105,5 +112,6 @@ def export(
     from backlist_trainer import api
 
     fields = {"mode": mode, "repeats_only": repeats_only or None, "version": version, "label": label, **dial.given()}
+    fields |= {"placement": placement, "reasons": reasons or None}
     lists = api.export(output, store=store, model=model, sessions=sessions, **fields | vars(reading))
     display.remark(f"Wrote {lists:,} lists to {output}")

@@ -71,7 +71,23 @@ class EncoderOptions:
     encoder_key: Annotated[Path | None, _option("encoder-key", "That certificate's key.")] = None
 
 
-def _settings(port: int, server: ServerOptions, security: SecurityOptions) -> ServerSettings:
+@dataclass(frozen=True)
+class HttpOptions:
+    """Groups the options that offer the calls over HTTP too."""
+
+    http_port: Annotated[
+        int | None, _option("http-port", "Also answer JSON here, and serve a page to try it.", min=0, max=65535)
+    ] = None
+    http_origins: Annotated[
+        str, _option("http-origins", "Sites whose pages may call it, as in https://a.example,https://b.example.")
+    ] = ""
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
+
+
+def _settings(port: int, server: ServerOptions, security: SecurityOptions, http: HttpOptions) -> ServerSettings:
     from backlist.serving.auth import ServerCredentials, read_tokens
     from backlist.serving.settings import ServerSettings
 
@@ -79,9 +95,8 @@ def _settings(port: int, server: ServerOptions, security: SecurityOptions) -> Se
     credentials = ServerCredentials(
         tokens, security.tls_cert, security.tls_key, security.tls_client_ca, security.allow_unauthenticated
     )
-    names = tuple(filter(None, map(str.strip, server.models.split(","))))
-    given: dict[str, Any] = {**vars(server), "models": names, "port": port, "credentials": credentials}
-    return ServerSettings(**given)
+    given: dict[str, Any] = {**vars(server), "models": _names(server.models), "port": port, "credentials": credentials}
+    return ServerSettings(**given, http_port=http.http_port, http_origins=_names(http.http_origins))
 
 
 @app.command()
@@ -91,13 +106,14 @@ def serve(
     port: PortOption = RANKER_PORT,
     server: ServerOptions,
     security: SecurityOptions,
+    http: HttpOptions,
     device: DeviceOption = "cpu",
     impression_log: ImpressionsOption = None,
 ) -> None:
     """Run the encoder and the ranker in one process."""
     from backlist_local.app import run
 
-    run(_settings(port, server, security), device, impression_log)
+    run(_settings(port, server, security, http), device, impression_log)
 
 
 @app.command()
@@ -106,7 +122,7 @@ def encoder(*, port: PortOption = ENCODER_PORT, server: ServerOptions, security:
     """Run the service that turns subjects into query vectors."""
     from backlist_encoder.app import run
 
-    run(_settings(port, server, security))
+    run(_settings(port, server, security, HttpOptions()))
 
 
 @app.command()
@@ -117,6 +133,7 @@ def ranker(
     remote: EncoderOptions,
     server: ServerOptions,
     security: SecurityOptions,
+    http: HttpOptions,
     device: DeviceOption = "cpu",
     impression_log: ImpressionsOption = None,
 ) -> None:
@@ -127,4 +144,4 @@ def ranker(
     credentials = Credentials(
         remote.encoder_token, remote.encoder_tls, remote.encoder_ca, remote.encoder_cert, remote.encoder_key
     )
-    run(_settings(port, server, security), remote.encoder, credentials, device, impression_log)
+    run(_settings(port, server, security, http), remote.encoder, credentials, device, impression_log)

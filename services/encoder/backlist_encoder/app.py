@@ -1,8 +1,8 @@
 """Assembles the encoder's server: `backlist encoder`."""
 
 from backlist.serving import workers
-from backlist.serving.grpc.server import Announce, serve
 from backlist.serving.model_watcher import watcher_for
+from backlist.serving.process import Announce, serve
 from backlist.serving.settings import ServerSettings
 from backlist_encoder.encoder import Encoder
 from backlist_encoder.service import EncoderService
@@ -15,4 +15,4 @@ def run(settings: ServerSettings) -> None:
 
 def _serve(settings: ServerSettings, announce: Announce) -> None:
     models = watcher_for(settings, Encoder)
-    serve([EncoderService(lambda *names: models.resolve(*names)[0])], models, settings, announce)
+    serve([EncoderService(models, lambda encoder: encoder)], models, settings, announce)

@@ -4,14 +4,16 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
 from backlist import limits
+from backlist.core.ids import positions_by_key
 from backlist.errors import InputError
 from backlist.rpc import costs
-from backlist.rpc.converters import positions_by_key, write_queries
+from backlist.rpc.converters import write_queries
 from backlist.rpc.tensors import pack_queries
 from backlist.rpc.validation import check_subject
 from backlist.serving.invoke import Handler
 from backlist.serving.load.admission import Call
 from backlist.serving.load.batching import MAX_JOINED, MAX_JOINED_BYTES, Batcher
+from backlist.store.resolver import Servable, VersionResolver
 from backlist.v1 import encoder_pb2 as pb
 from backlist.v1.types_pb2 import Subject
 from backlist_encoder.encoder import Encoder
@@ -26,14 +28,13 @@ class _Job(NamedTuple):
     cost: int
 
 
-class EncoderService:
+class EncoderService[Loaded: Servable]:
     """Answers the encoder's calls. Light ones are batched on the event loop, and heavy ones run in slices."""
 
     descriptor = pb.DESCRIPTOR.services_by_name["EncoderService"]
 
-    def __init__(self, find: Callable[[str, str, str], Encoder]) -> None:
-        """`find` returns the encoder for a request's model, version and label."""
-        self._find = find
+    def __init__(self, models: VersionResolver[Loaded], encoder_of: Callable[[Loaded], Encoder]) -> None:
+        self._models, self._encoder_of = models, encoder_of
         self._batcher: Batcher[_Job, pb.EncodeResponse] = Batcher("encoder", lambda jobs: _encode(jobs).responses)
 
     def handlers(self) -> dict[str, Handler]:
@@ -66,7 +67,7 @@ class EncoderService:
             return pb.EncodePackedResponse()  # A ranker's probe.
         if not request.version:
             raise InputError("the request needs a version")
-        encoder = self._find(request.model, request.version, "")
+        encoder = self._encoder_of(self._models.resolve(request.model, request.version)[0])
 
         def check() -> int:
             return sum([costs.subject_cost(check_subject(subject)) for subject in subjects])
@@ -89,13 +90,16 @@ class EncoderService:
     def _job(self, request: pb.EncodeRequest) -> _Job:
         subject = request.subject
         events = check_subject(subject)
-        encoder = self._find(request.model, request.version, request.label)
+        route = self._models.route(request.model, request.version, request.label, request.placement, subject)
+        encoder = self._encoder_of(route.versions[0])
         return _Job(encoder, subject, costs.subject_cost(events + costs.trained_items(encoder.bundle, subject)))
 
 
 def _encode(jobs: Sequence[_Job]) -> pb.BatchEncodeResponse:
     batch = pb.BatchEncodeResponse()
     messages = [batch.responses.add().query for _ in jobs]
+    for message, job in zip(messages, jobs, strict=True):
+        message.visitor_id = job.subject.visitor_id or job.subject.user_id
     for encoder, positions in positions_by_key(job.encoder for job in jobs).items():
         queries, unknown = encoder.encode_messages([jobs[position].subject for position in positions])
         write_queries(encoder.bundle, queries, unknown, [messages[position] for position in positions])

@@ -4,8 +4,8 @@ from functools import partial
 from pathlib import Path
 
 from backlist.serving import workers
-from backlist.serving.grpc.server import Announce, serve
 from backlist.serving.model_watcher import watcher_for
+from backlist.serving.process import Announce, serve
 from backlist.serving.settings import ServerSettings
 from backlist_encoder.service import EncoderService
 from backlist_local.version import load_version
@@ -21,5 +21,5 @@ def run(settings: ServerSettings, device: str, impression_log: Path | None) -> N
 def _serve(device: str, impression_log: Path | None, settings: ServerSettings, announce: Announce) -> None:
     models = watcher_for(settings, partial(load_version, gpu=search_gpu(device)))
     ranker = RankerService(models, impression_log, remote_encoder=False)
-    encoder = EncoderService(lambda *names: models.resolve(*names)[0].encoder)
+    encoder = EncoderService(models, lambda version: version.encoder)
     serve([ranker, encoder], models, settings, announce)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Unpack
 
-from backlist.client.requests import RecommendFields, SimilarFields, message_fields, recommend_request
+from backlist.client.requests import RecommendFields, SimilarFields, recommend_request, similar_request
 from backlist.limits import DEFAULT_MODEL, DEFAULT_STORE
 from backlist.store import Store
 from backlist.store.resolver import OnDemandResolver
@@ -31,10 +31,6 @@ class LocalClient:
         return list(self._recommender.recommend(self._validator.batch_recommend(list(requests))).responses)
 
     def similar_items(self, model: str, item_id: str, **fields: Unpack[SimilarFields]) -> pb.SimilarItemsResponse:
-        """Returns the items that are most like one item."""
-        request = pb.SimilarItemsRequest(model=model, item_id=item_id, **message_fields(fields))
+        """Returns the items that are most like one item, or that are bought together with it."""
+        request = similar_request(model, item_id, **fields)
         return self._recommender.similar_items([self._validator.similar_items(request)])[0]
-
-    def item_name(self, model: str, item_id: str, version: str = "") -> str:
-        """Returns the item's name from the item file, or else its id."""
-        return self.models.resolve(model, version)[0].ranker.bundle.catalogue.name_of(item_id)

@@ -7,8 +7,8 @@ from pathlib import Path
 from backlist.bundle import Bundle
 from backlist.client.credentials import Credentials
 from backlist.serving import workers
-from backlist.serving.grpc.server import Announce, serve
 from backlist.serving.model_watcher import watcher_for
+from backlist.serving.process import Announce, serve
 from backlist.serving.settings import ServerSettings
 from backlist_ranker.api.remote_encoder import EncoderConnection, RemoteEncoder
 from backlist_ranker.api.service import RankerService

@@ -1,26 +1,34 @@
 """The one ranking path: candidates, relevance, novelty, selection. Serving, calibration and evaluation all use it."""
 
+from functools import cached_property
+
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.core.arrays import Ints, Mask, Ragged
+from backlist.core.arrays import Ints, Ragged
 from backlist.core.choices import ExcludeSeen
 from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Embeddings, Queries, Source, Subjects
-from backlist_ranker.candidates.filters import ItemFilter
+from backlist_ranker.candidates.filters import Eligible
 from backlist_ranker.candidates.index import Index, load_index
 from backlist_ranker.candidates.retrieval import Candidates, Retriever, with_items
 from backlist_ranker.candidates.steering import PLAIN, Steering, Tilt
+from backlist_ranker.scoring.complements import ComplementScorer
+from backlist_ranker.scoring.contributions import Contributions, Contributors
 from backlist_ranker.scoring.novelty import NoveltyScorer
 from backlist_ranker.scoring.relevance import RelevanceScorer, ScoredCandidates
 from backlist_ranker.scoring.repeats import OwnItems, Repeats
 from backlist_ranker.scoring.similarity import Similarity
 from backlist_ranker.scoring.terms import Evidence, Terms
+from backlist_ranker.selection.arranging import Arranger, Constraints, Retrieve
 from backlist_ranker.selection.dial import Lists, select
 from backlist_ranker.selection.fallback import Fallback
 from backlist_ranker.selection.options import Options
+from backlist_ranker.selection.reasons import Explainer, Reasons
+from backlist_ranker.selection.rules import Rules
 
 _FALLBACK = Source.FALLBACK.value
+_LENDERS = 10
 
 
 class Ranker:
@@ -29,37 +37,58 @@ class Ranker:
     def __init__(self, bundle: Bundle, gpu: int | None = None, index: Index | None = None) -> None:
         """An `index` stands in for the bundle's own, while the trainer has not built that yet."""
         self.bundle, self._offsets = bundle, bundle.item_offsets()
-        self.filter = ItemFilter(bundle.catalogue)
         index = index or load_index(bundle, gpu)
         self.retriever, self.steering = Retriever(index, bundle.items.vectors, self._offsets), Steering(bundle, index)
         self.relevance, self.novelty = RelevanceScorer(bundle, self._offsets), NoveltyScorer(bundle)
         self._terms, self._similarity = Terms(bundle), Similarity(bundle)
-        self.repeats = Repeats(bundle)
+        self.repeats, self._complements = Repeats(bundle), ComplementScorer(bundle, self._offsets)
         self.fallback = Fallback(bundle, self.retriever)
 
-    def rank(self, queries: Queries, options: Options, eligible: Mask | None = None) -> Lists:
+    def rank(self, queries: Queries, options: Options, constraints: Constraints | None = None) -> Lists:
         """Returns each query's list."""
+        constraints = constraints or Constraints(self.retriever.everything)
         if options.kind_xs:
-            return self._rank_by_kind(queries, options, eligible)
-        if options.repeats_only:
-            pool = self.own_pool(queries, options.pool, queries.session, eligible, options.pool_x)
-            lists = self._apply_dial(queries, pool, options)
-        else:
-            pool = self.pool(queries, options.pool, options.exclude_seen, eligible, options.pool_x)
-            lists = self._apply_dial(queries, self._with_fallback(queries, pool, options, eligible), options)
+            return self._rank_by_kind(queries, options, constraints)
+        lists = self._lists(queries, options, constraints, self._own_pools if options.repeats_only else self._pools)
         if self.bundle.ratings:
             lists.ratings = self.bundle.ratings.predict(queries.embeddings, lists.items)
         return lists
 
+    def similar(self, queries: Queries, options: Options, constraints: Constraints | None = None) -> Lists:
+        """Returns the neighbours or the complements of each of `item_queries`."""
+        constraints = constraints or Constraints(self.retriever.everything)
+        return self._lists(queries, options._replace(exclude_seen="all"), constraints, self._related)
+
+    def reasons(self, queries: Queries, lists: Lists, rules: Rules | None, *, of_items: bool = False) -> Reasons:
+        """Says why each item is in its list. `of_items` says that the lists came from `similar`."""
+        if of_items:
+            contributors = Contributors.sole(queries.last, lists.items.shape[1])
+        else:
+            evidence = self.evidence(queries, queries.disliked, self.retriever.everything, PLAIN)
+            contributors = Contributions(self.bundle, self._terms).strongest(
+                queries.embeddings.vectors, evidence, lists.items
+            )
+        return self._explainer.reasons(lists, contributors, queries.seen, rules)
+
     def pool(
-        self, queries: Queries, size: int, exclude_seen: ExcludeSeen, eligible: Mask | None = None, x: float = 1.0
+        self,
+        queries: Queries,
+        size: int,
+        exclude_seen: ExcludeSeen,
+        eligible: Eligible | None = None,
+        x: float = 1.0,
+        keep: int = 0,
     ) -> ScoredCandidates:
-        """Returns each query's best items at x under `LONG_TAIL`, which at 1 are its most relevant."""
+        """Returns each query's best items at x under `LONG_TAIL`, which at 1 are its most relevant.
+
+        With `keep`, the next best candidates stay too, up to that many items in all.
+        """
         embeddings, hidden = queries.embeddings, queries.hidden(exclude_seen)
+        eligible, keep = eligible or self.retriever.everything, keep or size
         if embeddings.sources.max() == _FALLBACK:
-            pool, rest = self.fallback.pools(hidden, eligible, size), embeddings.sources != _FALLBACK
+            pool, rest = self.fallback.pools(hidden, eligible, keep), embeddings.sources != _FALLBACK
         elif self.bundle.long_tail.indexed and not (rest := queries.interests[0].lengths > 0).all():
-            pool = self._without_interests(embeddings, hidden, eligible, size)
+            pool = self._without_interests(embeddings, hidden, eligible, size).widened(keep)
         else:
             own = None
             if self.repeats.term and exclude_seen != "all" and queries.kinds.any():
@@ -67,17 +96,17 @@ class Ranker:
             tilt, depth = self.steering.tilt(x), self.steering.depth(self.relevance.depth(size), x)
             candidates = self.retriever.nearest(embeddings, hidden, eligible, depth, self.steering.for_index(tilt))
             return self._scored(
-                queries, candidates, hidden, eligible, size, tilt, self.steering.proposals(size, x), own
+                queries, candidates, hidden, eligible, keep, tilt, self.steering.proposals(size, x), own
             )
         if len(rows := np.flatnonzero(rest)):
-            pool.replace(rows, self.pool(queries.take(rows), size, exclude_seen, eligible, x))
+            pool.replace(rows, self.pool(queries.take(rows), size, exclude_seen, eligible.take(rows), x, keep))
         return pool
 
     def own_pool(
-        self, queries: Queries, size: int, hidden: Ragged, eligible: Mask | None = None, x: float = 1.0
+        self, queries: Queries, size: int, hidden: Ragged, eligible: Eligible | None = None, x: float = 1.0
     ) -> ScoredCandidates:
         """Does as `pool`, among each subject's own items that are neither hidden nor disliked."""
-        own = self.repeats.own_items(queries)
+        own, eligible = self.repeats.own_items(queries), eligible or self.retriever.everything
         candidates = self.retriever.boosted(
             with_items(queries.embeddings, own.items), hidden.beside(queries.disliked), eligible
         )
@@ -86,20 +115,23 @@ class Ranker:
     def pool_among(self, queries: Queries, items: Ints) -> ScoredCandidates:
         """Orders given items, [queries, items], by relevance."""
         candidates = self.retriever.among(queries.embeddings, items)
-        return self._scored(queries, candidates, Ragged.empty(len(items)), None, items.shape[1], Tilt(), proposals=0)
+        return self._scored(
+            queries,
+            candidates,
+            Ragged.empty(len(items)),
+            self.retriever.everything,
+            items.shape[1],
+            Tilt(),
+            proposals=0,
+        )
 
-    def similar(self, items: Ints, options: Options, eligible: Mask | None = None) -> Lists:
-        """Returns each item's neighbours, and the fallback for UNKNOWN."""
+    def item_queries(self, items: Ints) -> Queries:
+        """Makes the queries for `similar`. UNKNOWN gets the fallback."""
         known = np.flatnonzero(items != UNKNOWN)
         queries = self.blank_queries(Subjects.of_sessions(Ragged(items, np.arange(len(items) + 1))))
         queries.embeddings.sources[known] = Source.MODEL
         queries.profiles[known, 0] = self.bundle.catalogue.rarities[items[known]]
-        if len(known) == len(items):
-            return self._apply_dial(queries, self._neighbours(queries, options, eligible), options)
-        pool = self.fallback.pools(queries.seen, eligible, options.pool)
-        if len(known):
-            pool.replace(known, self._neighbours(queries.take(known), options, eligible))
-        return self._apply_dial(queries, self._with_fallback(queries, pool, options, eligible), options)
+        return queries
 
     def blank_queries(self, subjects: Subjects) -> Queries:
         """Makes queries with zero vectors, which get the fallback without the subjects' own items."""
@@ -112,26 +144,59 @@ class Ranker:
         disliked, low_rated = bundle.histories.disliked(subjects), Ragged.empty(len(subjects))
         return Queries(embeddings, seen, last, disliked, profiles, low_rated, subjects.users, subjects.session.lengths)
 
-    def evidence(self, queries: Queries, hidden: Ragged, eligible: Mask | None, tilt: Tilt) -> Evidence:
+    def evidence(self, queries: Queries, hidden: Ragged, eligible: Eligible, tilt: Tilt) -> Evidence:
         """Returns what the terms score these queries by."""
-        eligible = self.bundle.catalogue.live if eligible is None else eligible
         session_weight = self.bundle.manifest.ranking.session_weight
         return Evidence(*queries.interests, session_weight, hidden, eligible, self._offsets, tilt.for_terms())
 
-    def _rank_by_kind(self, queries: Queries, options: Options, eligible: Mask | None) -> Lists:
+    @cached_property
+    def _arranger(self) -> Arranger:
+        return Arranger(self.novelty, self._similarity, self.fallback)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.bundle)
+
+    def _rank_by_kind(self, queries: Queries, options: Options, constraints: Constraints) -> Lists:
         xs = [options.kind_xs[kind] for kind in queries.kinds.tolist()]
         if len(distinct := set(xs)) == 1:
-            return self.rank(queries, options.at(xs[0]), eligible)
+            return self.rank(queries, options.at(xs[0]), constraints)
         groups = {x: np.flatnonzero(np.equal(xs, x)) for x in distinct}
-        parts = [self.rank(queries.take(rows), options.at(x), eligible) for x, rows in groups.items()]
+        parts = [self.rank(queries.take(rows), options.at(x), constraints.take(rows)) for x, rows in groups.items()]
         return Lists.gathered(parts, np.concatenate(list(groups.values())))
+
+    def _lists(self, queries: Queries, options: Options, constraints: Constraints, retrieve: Retrieve) -> Lists:
+        if constraints.rules:
+            return self._arranger.arrange(queries, options, constraints, retrieve)
+        pool = retrieve(queries, options, constraints.eligible, options.pool)
+        terms = self.novelty.terms(pool, queries.profiles, options.scoring)
+        return select(pool, terms, queries.embeddings.sources, options.x, options.length, options.by_relevance)
+
+    def _pools(self, queries: Queries, options: Options, eligible: Eligible, keep: int) -> ScoredCandidates:
+        pool = self.pool(queries, options.pool, options.exclude_seen, eligible, options.pool_x, keep)
+        return self._with_fallback(queries, pool, options, eligible)
+
+    def _own_pools(self, queries: Queries, options: Options, eligible: Eligible, keep: int) -> ScoredCandidates:
+        return self.own_pool(queries, keep, queries.session, eligible, options.pool_x)
+
+    def _related(self, queries: Queries, options: Options, eligible: Eligible, keep: int) -> ScoredCandidates:
+        find, known = (
+            self._bought_with if options.complements else self._neighbours,
+            np.flatnonzero(queries.last != UNKNOWN),
+        )
+        if len(known) == len(queries):
+            return find(queries, options, eligible, keep)
+        pool = self.fallback.pools(queries.seen, eligible, keep)
+        if len(known):
+            pool.replace(known, find(queries.take(known), options, eligible.take(known), keep))
+        return self._with_fallback(queries, pool, options, eligible)
 
     def _scored(
         self,
         queries: Queries,
         candidates: Candidates,
         hidden: Ragged,
-        eligible: Mask | None,
+        eligible: Eligible,
         size: int,
         tilt: Tilt,
         proposals: int,
@@ -146,7 +211,7 @@ class Ranker:
         return self.relevance.score(queries.embeddings, candidates, size, tilt, terms)
 
     def _without_interests(
-        self, embeddings: Embeddings, hidden: Ragged, eligible: Mask | None, size: int
+        self, embeddings: Embeddings, hidden: Ragged, eligible: Eligible, size: int
     ) -> ScoredCandidates:
         """The terms, the temperature and the modes were fitted on subjects with items.
 
@@ -156,7 +221,7 @@ class Ranker:
         pool = self.relevance.score(embeddings, candidates, size, PLAIN)
         return pool.stretched(self.bundle.manifest.ranking.temperature)
 
-    def _neighbours(self, queries: Queries, options: Options, eligible: Mask | None) -> ScoredCandidates:
+    def _neighbours(self, queries: Queries, options: Options, eligible: Eligible, keep: int) -> ScoredCandidates:
         embeddings, depth = queries.embeddings, self._similarity.depth(options.pool)
         embeddings.vectors = self._similarity.vectors(queries.last)
         candidates = self.retriever.nearest(embeddings, queries.seen, eligible, depth, PLAIN)
@@ -167,18 +232,27 @@ class Ranker:
             candidates, terms = self._terms.apply(evidence, candidates, 2 * options.pool)
         logits = self._similarity.logits(queries.last, embeddings, candidates)
         logits = logits if terms is None else logits + terms
-        return ScoredCandidates.best_tilted(candidates, logits, options.pool, self._offsets, tilt)
+        return ScoredCandidates.best_tilted(candidates, logits, keep, self._offsets, tilt)
+
+    def _bought_with(self, queries: Queries, options: Options, eligible: Eligible, keep: int) -> ScoredCandidates:
+        sources = queries.seen
+        if len(rows := np.flatnonzero(~self._complements.has_any(queries.last))):
+            # An item that has been in no basket takes the complements of the items most like it.
+            alike = ScoredCandidates.blank(len(queries), _LENDERS)
+            plain = options._replace(pool=_LENDERS, pool_x=1.0)
+            alike.replace(rows, self._neighbours(queries.take(rows), plain, self.retriever.everything, _LENDERS))
+            sources = sources.beside(alike.as_candidates().items)
+        bestsellers = self.fallback.bestsellers(queries.seen, eligible, keep)
+        candidates, logits = self._complements.score(sources, bestsellers, queries.seen, eligible, keep)
+        return ScoredCandidates.best_tilted(candidates, logits, keep, self._offsets, self.steering.tilt(options.pool_x))
 
     def _with_fallback(
-        self, queries: Queries, pool: ScoredCandidates, options: Options, eligible: Mask | None
+        self, queries: Queries, pool: ScoredCandidates, options: Options, eligible: Eligible
     ) -> ScoredCandidates:
         """Gives the subjects of which nothing is known as much of the tail as the options allow."""
         sources = queries.embeddings.sources
         if _FALLBACK in sources.tolist() and self.fallback.follows(options):
             rows = np.flatnonzero(sources == _FALLBACK)
-            pool.replace(rows, self.fallback.lists(queries.hidden(options.exclude_seen).take(rows), eligible, options))
+            hidden = queries.hidden(options.exclude_seen).take(rows)
+            pool.replace(rows, self.fallback.lists(hidden, eligible.take(rows), options))
         return pool
-
-    def _apply_dial(self, queries: Queries, pool: ScoredCandidates, options: Options) -> Lists:
-        terms = self.novelty.terms(pool, queries.profiles, options.scoring)
-        return select(pool, terms, queries.embeddings.sources, options.x, options.length, options.by_relevance)

@@ -5,14 +5,14 @@ Other keyword arguments are the reader's options, such as `columns`, `where` and
 the machines': `workers`, `threads`, `device` and `ray_address`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
 from backlist.bundle.manifest import Manifest
-from backlist.core.choices import ExcludeSeen, Scoring
+from backlist.core.choices import ExcludeSeen, Goal, Scoring
 from backlist.errors import BundleError, InputError, NotFoundError
 from backlist.limits import DEFAULT_COUNT, DEFAULT_LABEL, DEFAULT_MODEL, DEFAULT_STORE
 from backlist.store import Store
@@ -161,7 +161,8 @@ def evaluate(
     model: str = DEFAULT_MODEL,
     version: str | None = None,
     label: str | None = None,
-    count: int = DEFAULT_COUNT,
+    placement: str | None = None,
+    count: int | None = None,
     x: float | None = None,
     scoring: Scoring | None = None,
     pool: int | None = None,
@@ -171,17 +172,26 @@ def evaluate(
     report: str | Path | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Returns every metric of a stored model on later events, as `backlist evaluate --json` prints them."""
+    """Returns every metric of a stored model on later events, as `backlist evaluate --json` prints them.
+
+    A `placement` gets a row of its own, and gives the other rows their length and their `exclude_seen`.
+    """
+    from backlist.client.requests import recommend_request
+    from backlist_trainer.batch.requests import validated
     from backlist_trainer.evaluation import holdout
 
     check_writable(report)
-    bundle = Store(store).load(model, version, label)
+    bundle = (opened := Store(store)).load(model, version, label)
+    protocol = holdout.Protocol(count or DEFAULT_COUNT, pool, scoring, x, exclude_seen, negatives)
+    if placement:
+        given: dict[str, Any] = {"count": count, "pool": pool, "scoring": scoring, "exclude_seen": exclude_seen}
+        request = recommend_request(model, placement=placement, **given)
+        protocol = protocol.with_placement(validated(opened, bundle, request, with_blocks=False))
     log = read_dataset(test, options=read_options(reading))[0].log
     split = (
         "the training log itself, which flatters the model" if log.summary() == bundle.manifest.data else "a test log"
     )
     known = None if known_items is None else read_table(known_items, ITEMS, None, ReadOptions())[0].ids
-    protocol = holdout.Protocol(count, pool, scoring, x, exclude_seen, negatives)
     evaluation = holdout.evaluate(bundle, holdout.cases_for(bundle, log), protocol, split, known)
     if report:
         from backlist_trainer.evaluation.report.page import write_report
@@ -232,27 +242,49 @@ def export(
 ) -> int:
     """Writes a list for every trained user, or for each of `sessions`, and returns how many.
 
-    `options` may also be those of `recommend`, such as `count`, `mode` and `version`.
+    `options` may also be those of `recommend`, such as `count`, `mode`, `placement` and `version`.
     """
-    from backlist.client.requests import SimilarFields, recommend_request
-    from backlist_encoder.encoder import Encoder
-    from backlist_ranker.pipeline import Ranker
+    from backlist.client.requests import ListFields, VersionFields, recommend_request
     from backlist_trainer.batch.export import logged_sessions, trained_users, write_lists
+    from backlist_trainer.batch.requests import validated
 
     check_writable(output)
     if Path(output).suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"{output} must end in .parquet or .csv")
     # `where` is a filter of items to `recommend`, but here it is the reader's.
-    fields = {name: options.pop(name) for name in SimilarFields.__annotations__.keys() & options.keys() - {"where"}}
+    names = {*ListFields.__annotations__, *VersionFields.__annotations__} - {"where", "page_token"}
+    fields = {name: options.pop(name) for name in names & options.keys()}
     request, reading = recommend_request(model, **fields), read_options({**options, "keep_session_ids": True})
     opened = Store(store)
     bundle = opened.load(model, request.version, request.label, to_serve=True)
-    ranker = Ranker(bundle)
-    ranker.filter.block(opened.blocked(model))
+    asked = validated(opened, bundle, request, with_blocks=True)
     log = None if sessions is None else read_dataset(sessions, options=reading)[0].log
     subjects, keys = trained_users(bundle) if log is None else logged_sessions(bundle, log)
-    write_lists(Path(output), ranker, Encoder(bundle), request, subjects, keys)
+    write_lists(Path(output), asked, subjects, keys)
     return len(subjects)
+
+
+def experiment(
+    events: Data,
+    *,
+    impressions: str | Path | Sequence[str | Path],
+    name: str | None = None,
+    store: str | Path = DEFAULT_STORE,
+    model: str = DEFAULT_MODEL,
+    goal: Goal = "click_rate",
+    lift: float = 0.1,
+    window_minutes: float = 30,
+    **reading: Any,
+) -> dict[str, Any]:
+    """Returns each arm's figures and the verdict, as `backlist experiment report --json` prints them.
+
+    Without a `name` it takes the latest experiment or canary in the impression logs.
+    """
+    from backlist_trainer.experiments.report import report
+
+    files = [impressions] if isinstance(impressions, str | Path) else impressions
+    options = read_options({**reading, "keep_session_ids": True})
+    return report(Store(store), model, name, events, options, list(map(Path, files)), goal, lift, window_minutes)
 
 
 def _take_compute(options: dict[str, Any]) -> tuple[Compute, dict[str, Any]]:

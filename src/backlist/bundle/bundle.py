@@ -11,7 +11,7 @@ from backlist.bundle.catalogue import Catalogue, Timelines, Users
 from backlist.bundle.embedders import Embedder, GraphFilter, SessionNetwork, UserClusters
 from backlist.bundle.manifest import Manifest
 from backlist.bundle.part import Part, Sizes
-from backlist.bundle.parts import ItemNeighbours, ItemVectors, LongTail, SearchIndex, UserVectors
+from backlist.bundle.parts import Complements, ItemNeighbours, ItemVectors, LongTail, SearchIndex, UserVectors
 from backlist.bundle.ratings import RatingModel
 from backlist.bundle.rescorers import Rescorer
 from backlist.bundle.terms import ContentTerm, NeighbourTerm, PopularityTerm, RepeatTerm
@@ -62,6 +62,7 @@ class Bundle(ModelParts):
     content_term: ContentTerm | None = None
     popularity_term: PopularityTerm | None = None
     repeat_term: RepeatTerm | None = None
+    complements: Complements | None = None  # Only where the log has baskets or purchases.
     index: SearchIndex | None = None  # None only while the trainer builds it.
     baseline: ItemNeighbours | None = None  # None in a server, and so are the next two.
     listing: Listing | None = None  # None in format 1.

@@ -96,6 +96,11 @@ class Manifest(Record):
     shared: dict[str, str] = Field(default_factory=dict)  # For a file in another version's folder, that version.
 
     @property
+    def trained_at(self) -> datetime:
+        """When the training run ended, which for an update is before its own making."""
+        return self.update.trained_at if self.update else self.created_at
+
+    @property
     def measured(self) -> TrainingMetrics:
         """The metrics of a finished version."""
         assert self.metrics is not None

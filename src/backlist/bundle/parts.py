@@ -1,11 +1,11 @@
-"""The parts that every kind of model can have: item vectors, their index and novelty, users' vectors, a baseline."""
+"""The parts that any model can have: item vectors, their index and novelty, users' vectors and item-to-item tables."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from backlist.bundle.part import Part, array, blob
-from backlist.core.arrays import Array, Floats, Ints
+from backlist.bundle.part import Part, Sizes, array, blob, ragged
+from backlist.core.arrays import Array, Floats, Ints, Ragged
 
 
 @dataclass(kw_only=True, eq=False)
@@ -47,3 +47,16 @@ class ItemNeighbours(Part):
 
     items: Array = array(np.int32, "items", "neighbours", rows_of="items")
     similarities: Array = array(np.float16, "items", "neighbours")  # 0 where an item has no more neighbours.
+
+
+@dataclass(kw_only=True, eq=False)
+class Complements(Part):
+    """Holds the items that are bought together with each item, and are not just like it."""
+
+    items: Ragged = ragged(np.int32, "items", rows_of="items")
+    strengths: Floats = array(np.float32, "complement entries")  # Beside `items.values`; about a share of baskets.
+
+    def check(self, name: str, sizes: Sizes) -> None:
+        """Also requires a strength for each entry."""
+        sizes.bind("complement entries", len(self.items.values), name)
+        super().check(name, sizes)

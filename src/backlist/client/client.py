@@ -13,10 +13,11 @@ from backlist.client.requests import (
     SimilarFields,
     message_fields,
     recommend_request,
+    similar_request,
 )
 from backlist.limits import RANKER_PORT
 from backlist.v1 import encoder_pb2, ranker_pb2
-from backlist.v1.types_pb2 import Query
+from backlist.v1.types_pb2 import Item, Query
 
 
 class _Connection[Channels: (BlockingChannels, AsyncChannels)]:
@@ -57,8 +58,8 @@ class Client(_Connection[BlockingChannels]):
     def similar_items(
         self, model: str, item_id: str, **fields: Unpack[SimilarFields]
     ) -> ranker_pb2.SimilarItemsResponse:
-        """Returns the items that are most like one item."""
-        request = ranker_pb2.SimilarItemsRequest(model=model, item_id=item_id, **message_fields(fields))
+        """Returns the items that are most like one item, or that are bought together with it."""
+        request = similar_request(model, item_id, **fields)
         return self._call(lambda stubs: stubs.ranker.SimilarItems, request)
 
     def encode(self, model: str, **fields: Unpack[EncodeFields]) -> Query:
@@ -78,6 +79,11 @@ class Client(_Connection[BlockingChannels]):
             lambda stubs: stubs.ranker.Rank, ranker_pb2.RankRequest(model=model, query=query, **message_fields(fields))
         )
 
+    def search_items(self, model: str, text: str, count: int = 0) -> list[Item]:
+        """Returns the most popular items whose name or id has each word of the text."""
+        request = ranker_pb2.SearchItemsRequest(model=model, text=text, count=count)
+        return list((self._call(lambda stubs: stubs.ranker.SearchItems, request)).items)
+
     def list_models(self) -> list[ranker_pb2.ModelVersion]:
         """Returns every version that the server has loaded, with its labels."""
         return list(self._call(lambda stubs: stubs.ranker.ListModels, ranker_pb2.ListModelsRequest()).models)
@@ -92,7 +98,7 @@ class Client(_Connection[BlockingChannels]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call[Request, Response](self, method: "StubMethod[Request, Response]", request: Request) -> Response:
+    def _call[Request, Response](self, method: StubMethod[Request, Response], request: Request) -> Response:
         return self._channels.call(method, request, self._timeout)
 
 
@@ -115,8 +121,8 @@ class AsyncClient(_Connection[AsyncChannels]):
     async def similar_items(
         self, model: str, item_id: str, **fields: Unpack[SimilarFields]
     ) -> ranker_pb2.SimilarItemsResponse:
-        """Returns the items that are most like one item."""
-        request = ranker_pb2.SimilarItemsRequest(model=model, item_id=item_id, **message_fields(fields))
+        """Returns the items that are most like one item, or that are bought together with it."""
+        request = similar_request(model, item_id, **fields)
         return await self._call(lambda stubs: stubs.ranker.SimilarItems, request)
 
     async def encode(self, model: str, **fields: Unpack[EncodeFields]) -> Query:
@@ -137,6 +143,11 @@ class AsyncClient(_Connection[AsyncChannels]):
         request = ranker_pb2.RankRequest(model=model, query=query, **message_fields(fields))
         return await self._call(lambda stubs: stubs.ranker.Rank, request)
 
+    async def search_items(self, model: str, text: str, count: int = 0) -> list[Item]:
+        """Returns the most popular items whose name or id has each word of the text."""
+        request = ranker_pb2.SearchItemsRequest(model=model, text=text, count=count)
+        return list((await self._call(lambda stubs: stubs.ranker.SearchItems, request)).items)
+
     async def list_models(self) -> list[ranker_pb2.ModelVersion]:
         """Returns every version that the server has loaded, with its labels."""
         return list((await self._call(lambda stubs: stubs.ranker.ListModels, ranker_pb2.ListModelsRequest())).models)
@@ -151,5 +162,5 @@ class AsyncClient(_Connection[AsyncChannels]):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _call[Request, Response](self, method: "StubMethod[Request, Response]", request: Request) -> Response:
+    async def _call[Request, Response](self, method: StubMethod[Request, Response], request: Request) -> Response:
         return await self._channels.call(method, request, self._timeout)

@@ -24,7 +24,7 @@ class SubjectFields(TypedDict, total=False):
 
 
 class ListFields(TypedDict, total=False):
-    """Lists the keywords that choose a list's length, its novelty and its filter."""
+    """Lists the keywords that choose a list's length, its novelty, its filter, its rules and its details."""
 
     count: int
     mode: Literal["accurate", "balanced", "novel"]
@@ -37,6 +37,12 @@ class ListFields(TypedDict, total=False):
     where: Where
     exclude_seen: Literal["none", "last", "all"]
     repeats_only: bool
+    rules: pb.Rules | Mapping[str, Any]  # A boost may give its conditions as `where`.
+    placement: str
+    page_token: str
+    names: bool
+    item_attributes: Iterable[str]
+    reasons: bool
 
 
 class VersionFields(TypedDict, total=False):
@@ -49,9 +55,14 @@ class VersionFields(TypedDict, total=False):
 class EncodeFields(SubjectFields, VersionFields, total=False):
     """Lists the keywords of `Client.encode`."""
 
+    placement: str
+
 
 class SimilarFields(ListFields, VersionFields, total=False):
     """Lists the keywords of `Client.similar_items`."""
+
+    relation: Literal["substitutes", "complements"]
+    visitor_id: str
 
 
 class RecommendFields(SubjectFields, ListFields, VersionFields, total=False):
@@ -61,6 +72,12 @@ class RecommendFields(SubjectFields, ListFields, VersionFields, total=False):
 def recommend_request(model: str, **fields: Unpack[RecommendFields]) -> ranker_pb2.RecommendRequest:
     """Returns the request that `Client.recommend` would send, for `Client.batch_recommend`."""
     return ranker_pb2.RecommendRequest(model=model, **message_fields(fields))
+
+
+def similar_request(model: str, item_id: str, **fields: Unpack[SimilarFields]) -> ranker_pb2.SimilarItemsRequest:
+    """Returns the request that `Client.similar_items` sends."""
+    visitor_id = fields.pop("visitor_id", "")
+    return ranker_pb2.SimilarItemsRequest(model=model, item_id=item_id, visitor_id=visitor_id, **message_fields(fields))
 
 
 def message_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,9 +90,11 @@ def message_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in fields.items():
         if value is None:
             continue
-        if name in ("session", "history", "exclude", "allow"):
+        if name in ("session", "history", "exclude", "allow", "item_attributes"):
             if isinstance(value, str):
-                raise InputError(f"{name} takes a list of ids, not one string")
+                raise InputError(
+                    f"{name} takes a list of {'names' if name == 'item_attributes' else 'ids'}, not one string"
+                )
             value = list(value)
         match name:
             case "session" if not all(isinstance(event, str) for event in value):
@@ -99,6 +118,12 @@ def message_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
                 nested.setdefault("filter", {})[name] = value.upper()
             case "repeats_only":
                 nested.setdefault("filter", {})[name] = value
+            case "rules":
+                nested[name] = _rules(value)
+            case "names" | "reasons" | "item_attributes":
+                nested.setdefault("details", {})[name.removeprefix("item_")] = value
+            case "relation":
+                nested[name] = value.upper()
             case _:
                 nested[name] = value
     return nested
@@ -112,6 +137,23 @@ def _event(event: Any) -> Any:
             raise InputError(f"an event's type is view, cart or purchase, not {quoted(name)}")
         return {**event, "type": name.upper()}
     return event
+
+
+def _rules(rules: Any) -> pb.Rules:
+    if isinstance(rules, pb.Rules):
+        return rules
+    try:
+        return pb.Rules(**{**rules, "boosts": list(map(_boost, rules.get("boosts", ())))})
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"rules takes caps, boosts, pins and diversity, as the protos describe them: {error}"
+        ) from error
+
+
+def _boost(boost: Any) -> Any:
+    if not (isinstance(boost, Mapping) and "where" in boost):
+        return boost
+    return {**{name: own for name, own in boost.items() if name != "where"}, "conditions": _conditions(boost["where"])}
 
 
 def _conditions(where: Where) -> list[pb.Condition]:

@@ -16,3 +16,6 @@ MODES: tuple[Mode, ...] = get_args(Mode)
 EXCLUDE_SEEN: tuple[ExcludeSeen, ...] = get_args(ExcludeSeen)
 # The scoring that searches the whole catalogue at a request's x. The others rerank the most relevant items.
 SEARCHING: Scoring = "long_tail"
+
+# The figures by which an experiment can be judged.
+Goal = Literal["click_rate", "conversion", "purchases"]

@@ -1,6 +1,7 @@
 """Maps between ids, which are text, and row numbers."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -25,3 +26,11 @@ def inverse(rows: Ints, count: int) -> Ints:
     positions = np.full(count, UNKNOWN, np.int64)
     positions[rows] = np.arange(len(rows))
     return positions
+
+
+def positions_by_key[Key: Hashable](keys: Iterable[Key]) -> dict[Key, list[int]]:
+    """Groups the positions of equal keys, so that like requests of a batch are worked on together."""
+    groups = defaultdict(list)
+    for position, key in enumerate(keys):
+        groups[key].append(position)
+    return groups

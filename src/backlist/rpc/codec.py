@@ -21,6 +21,8 @@ _NO_MESSAGE = -1
 class ProtobufCodec:
     """Parses one type of request, which must not be recursive, and serializes its responses."""
 
+    is_slow = False
+
     def __init__(self, descriptor: Descriptor) -> None:
         self._type = GetMessageClass(descriptor)
         types = [descriptor]

@@ -1,7 +1,6 @@
 """Converts between the API's queries, which hold ids, and batches of arrays, which hold a bundle's rows."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
@@ -21,14 +20,6 @@ _LARGEST_NUMBER = 1e12
 UnknownIds = list[list[str]]  # For each subject, its item ids that the catalogue does not have.
 ListRequest = ranker_pb2.RecommendRequest | ranker_pb2.RankRequest | ranker_pb2.SimilarItemsRequest
 ListResponse = ranker_pb2.RecommendResponse | ranker_pb2.RankResponse | ranker_pb2.SimilarItemsResponse
-
-
-def positions_by_key[Key: Hashable](keys: Iterable[Key]) -> dict[Key, list[int]]:
-    """Groups the positions of equal keys, so that like requests of a batch are worked on together."""
-    groups = defaultdict(list)
-    for position, key in enumerate(keys):
-        groups[key].append(position)
-    return groups
 
 
 def write_queries(bundle: Bundle, queries: Queries, unknown: UnknownIds, messages: Sequence[pb.Query]) -> None:

@@ -20,7 +20,7 @@ _Events = dict[int, list[pb.Event]]  # By the position of a subject that has any
 
 def read_subjects(bundle: Bundle, messages: Sequence[pb.Subject]) -> tuple[Subjects, UnknownIds]:
     """Looks the subjects' ids up. It also returns each subject's ids that the catalogue does not have."""
-    row_of, unknowns = bundle.catalogue.rows.get, repeat(UNKNOWN)
+    row_of = bundle.catalogue.rows.get
     histories: list[list[int]] = []
     sessions: list[list[int]] = []
     earlier: _Events = {}
@@ -34,7 +34,7 @@ def read_subjects(bundle: Bundle, messages: Sequence[pb.Subject]) -> tuple[Subje
             earlier_ids = [event.item_id for event in earlier[position]]
             if own:
                 current[position], ids = own, [event.item_id for event in own]
-        history, session = list(map(row_of, earlier_ids, unknowns)), list(map(row_of, ids, unknowns))
+        history, session = list(map(row_of, earlier_ids, repeat(UNKNOWN))), list(map(row_of, ids, repeat(UNKNOWN)))
         last.append(session[-1] if session else history[-1] if history else UNKNOWN)
         has_unknown = UNKNOWN in session or UNKNOWN in history
         unknown.append([one for one in dict.fromkeys(earlier_ids + ids) if row_of(one) is None] if has_unknown else [])

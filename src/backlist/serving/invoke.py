@@ -39,6 +39,8 @@ class Service(Protocol):
 class Codec(Protocol):
     """Converts between one method's messages and the bytes that a transport carries."""
 
+    is_slow: bool  # Whether only small messages may be converted on the event loop.
+
     def footprint(self, payload: bytes) -> int:
         """Returns the bytes of memory that the request will take once it is parsed."""
 
@@ -134,9 +136,11 @@ def _deadline(remaining: float | None) -> float:
 async def _handle(endpoint: Endpoint, payload: bytes, call: Call) -> bytes:
     codec = endpoint.codec
     call.reserve_memory(codec.footprint(payload))
-    request = codec.parse(payload) if call.size <= MAX_JOINED_BYTES else await call.compute(codec.parse, payload)
+    on_loop = call.small if codec.is_slow else call.size <= MAX_JOINED_BYTES
+    request = codec.parse(payload) if on_loop else await call.compute(codec.parse, payload)
     response = await endpoint.handler(request, call)
-    serialized = codec.serialize(response)
+    on_loop = call.is_light or not codec.is_slow
+    serialized = codec.serialize(response) if on_loop else await call.compute(codec.serialize, response)
     if serialized is not response:  # A handler that returns bytes has reserved them.
         call.reserve_memory(len(serialized))
     return serialized

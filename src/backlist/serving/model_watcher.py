@@ -12,13 +12,14 @@ from backlist.bundle import Bundle
 from backlist.errors import BacklistError, InputError, NotFoundError, VersionNotLoadedError, quoted
 from backlist.host.system import release_freed_memory
 from backlist.limits import CANARY_LABEL, DEFAULT_LABEL
-from backlist.serving.canary import in_canary
 from backlist.serving.load.sharing import yielding_the_gil
+from backlist.serving.routing import Router
 from backlist.serving.settings import ServerSettings
 from backlist.serving.telemetry import metrics
 from backlist.store import Store
+from backlist.store.experiments import Experiment, canary_name
 from backlist.store.labels import Label
-from backlist.store.resolver import Servable
+from backlist.store.resolver import Route, Servable
 from backlist.v1.types_pb2 import Subject
 
 logger = logging.getLogger(__name__)
@@ -33,8 +34,18 @@ class _ModelState[Loaded: Servable]:
     versions: dict[str, Loaded] = field(default_factory=dict)
     labels: dict[str, list[str]] = field(default_factory=dict)  # The label's version, then those it had before.
     stored: dict[str, Label] = field(default_factory=dict)  # What each label's file held when it was last sound.
-    canary_share: float = 0.0
+    experiments: dict[str, Experiment] = field(default_factory=dict)
+    router: Router[Loaded] = field(default_factory=Router)
     blocked: frozenset[str] = frozenset()
+
+    def find(self, model: str, version: str, label: str) -> list[Loaded]:
+        if version:
+            if version not in self.versions:
+                raise VersionNotLoadedError(f"version {quoted(version)} of {quoted(model)} is not loaded")
+            return [self.versions[version]]
+        if (chain := self.router.labels.get(label or DEFAULT_LABEL)) is None:
+            raise NotFoundError(f"model {quoted(model)} has no label {quoted(label or DEFAULT_LABEL)}")
+        return chain
 
 
 class ModelWatcher[Loaded: Servable]:
@@ -51,25 +62,19 @@ class ModelWatcher[Loaded: Servable]:
         self._damage: dict[str, list[str]] = {}
         self._awaited: frozenset[str] | None = None  # The models that readiness waits for; None before the first poll.
 
-    def resolve(self, model: str, version: str = "", label: str = "", subject: Subject | None = None) -> list[Loaded]:
-        """Returns the version that a request means, then those to fall back on. See `VersionResolver`."""
-        own = self._models.get(model)
-        if own is None:
-            raise (
-                NotFoundError(f"no model {quoted(model)} is loaded")
-                if model
-                else InputError("the request names no model")
-            )
-        if version:
-            if version not in own.versions:
-                raise VersionNotLoadedError(f"version {quoted(version)} of {quoted(model)} is not loaded")
-            return [own.versions[version]]
-        chain = own.labels.get(label or DEFAULT_LABEL)
-        if chain is None:
-            raise NotFoundError(f"model {quoted(model)} has no label {quoted(label or DEFAULT_LABEL)}")
-        if own.canary_share and subject is not None and not label and in_canary(subject, own.canary_share):
-            chain = own.labels[CANARY_LABEL][:1] + chain
-        return [own.versions[name] for name in chain]
+    def resolve(self, model: str, version: str = "", label: str = "") -> list[Loaded]:
+        """Returns the version that these names mean, then those to fall back on."""
+        return self._model(model).find(model, version, label)
+
+    def route(self, model: str, version: str, label: str, placement: str, subject: Subject) -> Route[Loaded]:
+        """Returns what answers a request. See `VersionResolver`."""
+        own = self._model(model)
+        versions = own.find(model, version, label)
+        return (
+            own.router.named(versions, placement)
+            if version or label
+            else own.router.split(versions, placement, subject)
+        )
 
     def loaded(self) -> list[tuple[Loaded, list[str]]]:
         """Returns every loaded version, with the labels that point at it."""
@@ -121,6 +126,15 @@ class ModelWatcher[Loaded: Servable]:
                 release_freed_memory()
         self._awaited = frozenset(filter(self._lacks, names if self._awaited is None else self._awaited))
 
+    def _model(self, name: str) -> _ModelState[Loaded]:
+        if (own := self._models.get(name)) is None:
+            raise (
+                NotFoundError(f"no model {quoted(name)} is loaded")
+                if name
+                else InputError("the request names no model")
+            )
+        return own
+
     def _lacks(self, name: str) -> bool:
         if name in self._models and DEFAULT_LABEL in self._models[name].labels:
             return False
@@ -130,8 +144,11 @@ class ModelWatcher[Loaded: Servable]:
             return True
 
     def _refreshed(self, name: str, before: _ModelState[Loaded], with_previous: bool) -> _ModelState[Loaded]:
+        # Experiments come first, since their labels and placements are written before them.
+        experiments, placements = self._store.experiments.read(name), self._store.placements.read(name)
         blocks, states = self._store.blocks(name), self._store.label_files.read_all(name)
-        self._report_damage(name, [*blocks.damage, *(state.damage for state in states.values() if state.damage)])
+        damage = [experiments.damage, placements.damage, *blocks.damage, *(state.damage for state in states.values())]
+        self._report_damage(name, list(filter(None, damage)))
         if DEFAULT_LABEL in before.labels and DEFAULT_LABEL not in states:
             raise NotFoundError(f"the label {DEFAULT_LABEL} is gone from the store")
         if blocks.item_ids != before.blocked:
@@ -155,15 +172,24 @@ class ModelWatcher[Loaded: Servable]:
             self._last_wanted |= {(name, version): now for version in head}
             if chain := list(dict.fromkeys([*head, *earlier])):
                 after.labels[label_name] = chain
-        if CANARY_LABEL in after.labels:
-            after.canary_share = stored[CANARY_LABEL].share
         for version in list(after.versions):
             if self._last_wanted[name, version] < now - self._keep_seconds:
                 del after.versions[version], self._last_wanted[name, version], self._bundles[name, version]
                 metrics.LABELLED.remove_by_labels({"model": name, "version": version})
                 logger.info("unloaded %s/%s", name, version)
         after.labels = {label: [one for one in chain if one in after.versions] for label, chain in after.labels.items()}
+        after.experiments = experiments.or_else(before.experiments)
+        chains = {label: [after.versions[one] for one in chain] for label, chain in after.labels.items()}
+        after.router = Router.of(
+            name, chains, placements.or_else(before.router.placements), after.experiments, self._canary(name, after)
+        )
         return after
+
+    def _canary(self, name: str, model: _ModelState[Loaded]) -> tuple[str, Experiment] | None:
+        if CANARY_LABEL not in model.labels or not (share := model.stored[CANARY_LABEL].share):
+            return None
+        bundle = self._bundles[name, model.labels[CANARY_LABEL][0]]
+        return canary_name(bundle.trained_version, share), Experiment.of_canary(bundle.manifest, share)
 
     def _ensure(self, model: _ModelState[Loaded], name: str, version: str) -> bool:
         if version in model.versions:
@@ -201,9 +227,7 @@ class ModelWatcher[Loaded: Servable]:
             metrics.LABELLED.labels(name, label, version).set(0)
         for label, version in new - old:
             metrics.LABELLED.labels(name, label, version).set(1)
-            manifest = self._bundles[name, version].manifest
-            trained_at = manifest.update.trained_at if manifest.update else manifest.created_at
-            metrics.CREATED.labels(name, label).set(trained_at.timestamp())
+            metrics.CREATED.labels(name, label).set(self._bundles[name, version].manifest.trained_at.timestamp())
             logger.info("%s/%s now serves %s", name, label, version)
 
 

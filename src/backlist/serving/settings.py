@@ -25,6 +25,8 @@ class ServerSettings:
     keep_seconds: float
     shutdown_delay: float
     otlp_endpoint: str | None
+    http_port: int | None = None
+    http_origins: tuple[str, ...] = ()  # The sites whose pages may call it from a browser.
     shared_folder: Path | None = None  # Set for one worker of several.
 
 
@@ -38,4 +40,9 @@ def bind(add_port: Callable[[str], int], host: str, port: int) -> int:
     try:
         return add_port(address(host, port))
     except RuntimeError as error:
-        raise InputError(f"cannot listen on {address(host, port)}: is the port taken?") from error
+        raise port_taken(host, port) from error
+
+
+def port_taken(host: str, port: int) -> InputError:
+    """Returns the error for a port that cannot be opened."""
+    return InputError(f"cannot listen on {address(host, port)}: is the port taken?")

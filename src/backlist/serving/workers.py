@@ -11,12 +11,12 @@ from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
 
-from backlist.errors import BacklistError, InputError
+from backlist.errors import BacklistError
 from backlist.host.temporary import temporary_folder
 from backlist.serving.auth import is_loopback
 from backlist.serving.grpc.health import Probes, operations_ports
-from backlist.serving.grpc.server import Announce
-from backlist.serving.settings import ServerSettings, address
+from backlist.serving.process import Announce
+from backlist.serving.settings import ServerSettings, address, port_taken
 from backlist.serving.telemetry.logs import log_as_json
 from backlist.serving.telemetry.traces import send_traces
 from backlist.serving.telemetry.worker_metrics import answer_supervisor, export_workers
@@ -41,6 +41,9 @@ def run(name: str, serve: Serve, settings: ServerSettings) -> None:
             serve(settings, lambda port: _announce(probes, settings.host, port))
         return
     with _reserved(settings.host, settings.port) as reservation, ExitStack() as stack:
+        if settings.http_port is not None:
+            for_http = stack.enter_context(_reserved(settings.host, settings.http_port))
+            settings = replace(settings, http_port=for_http.getsockname()[1])
         try:
             settings = replace(settings, shared_folder=stack.enter_context(temporary_folder()))
         except OSError as error:
@@ -67,7 +70,7 @@ def _reserved(host: str, port: int) -> socket.socket:
         reservation.bind((host, port))
     except OSError as error:
         reservation.close()
-        raise InputError(f"cannot listen on {address(host, port)}: is the port taken?") from error
+        raise port_taken(host, port) from error
     reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
     return reservation
 

@@ -108,17 +108,17 @@ class Blobs:
         with reaching(self.location, missing_ok=False):
             self._backend.write(path, content, private)
 
-    def update(self, path: str, change: Callable[[bytes | None], bytes | None]) -> None:
+    def update(self, path: str, change: Callable[[bytes | None], bytes | None], *, private: bool = False) -> None:
         """Changes a small blob by optimistic concurrency: after a conflict it calls `change` again.
 
-        None stands for no blob, so `change` can create and delete. The blob is not private.
+        None stands for no blob, so `change` can create and delete.
         """
         deadline = time.monotonic() + _CONTENTION_SECONDS
         while time.monotonic() < deadline:
             before, e_tag = self._tagged(path)
             after = change(before)
             with reaching(self.location, missing_ok=False):
-                if after == before or self._backend.swap(path, before, e_tag, after):
+                if after == before or self._backend.swap(path, before, e_tag, after, private):
                     return
             time.sleep(random.uniform(0, 0.05))
         raise UnavailableError(f"cannot change {path} in {self.location}: another process keeps it busy")

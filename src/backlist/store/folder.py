@@ -29,13 +29,13 @@ class Folder:
                 return _replace(self._root / path, content, private)
         return _replace(self._root / path, content, private)
 
-    def swap(self, path: str, before: bytes | None, e_tag: str | None, after: bytes | None) -> bool:
+    def swap(self, path: str, before: bytes | None, e_tag: str | None, after: bytes | None, private: bool) -> bool:
         """Does a compare-and-swap under the store's lock, and returns whether it won. None stands for no file."""
         file, lock = self._root / path, self._open_lock()
         try:
             if not self._acquire(lock) or (file.read_bytes() if file.exists() else None) != before:
                 return False
-            file.unlink() if after is None else self.write(path, after, private=False)
+            file.unlink() if after is None else self.write(path, after, private)
         finally:
             os.close(lock)
         return True

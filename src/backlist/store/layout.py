@@ -4,7 +4,9 @@ MODEL/versions/VERSION/...   a bundle's files, which updates may share; it exist
 MODEL/labels/LABEL           a `Label`, as JSON
 MODEL/labelled/VERSION       written whenever a label comes to the version or leaves it; only its time counts
 MODEL/blocks/TIME-NONCE      one change to the block list; changes are never rewritten, so none is lost
-MODEL/backups/...            a second copy of each label, block change and manifest
+MODEL/settings/placements    every placement, by name, as JSON
+MODEL/settings/experiments   every `Experiment`, by name, as JSON
+MODEL/backups/...            a second copy of each label, block change, settings file and manifest
 MODEL/damaged/...            what `backlist models repair` found in damaged files
 _all/blocks/...              the block list of every model
 .scratch/...                 the checkpoints of unfinished training runs
@@ -22,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 SCRATCH = ".scratch"
 EVERY_MODEL = "_all"  # No model can have this name.
+REPAIR = "run `backlist models repair`"
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
@@ -51,10 +54,10 @@ def backup_of(path: str) -> str:
     return path.replace("/", "/backups/", 1)
 
 
-def back_up(blobs: Blobs, path: str, content: bytes) -> None:
+def back_up(blobs: Blobs, path: str, content: bytes, *, private: bool = False) -> None:
     """Writes a file's backup. A failure is only logged, since it must not stop a release or a block."""
     try:
-        blobs.write(backup_of(path), content, private=False)
+        blobs.write(backup_of(path), content, private=private)
     except UnavailableError as error:
         logger.warning("cannot back up %s: %s", path, error)
 

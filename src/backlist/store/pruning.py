@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from backlist.bundle.format import MANIFEST_FILE
 from backlist.bundle.manifest import Manifest
 from backlist.errors import BundleError, NotFoundError
-from backlist.store.layout import NAME, names_in, path_of
-from backlist.store.store import REPAIR, Store
+from backlist.store.layout import NAME, REPAIR, names_in, path_of
+from backlist.store.store import Store
 
 
 def prune(store: Store, model: str, keep: int, recent: timedelta) -> list[str]:

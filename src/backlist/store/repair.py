@@ -1,4 +1,4 @@
-"""Finds a model's damaged labels, block changes, manifests and marks, and mends them or sets them aside."""
+"""Finds a model's damaged labels, block changes, settings, manifests and marks, and mends them."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from typing import Any
 
 from backlist.bundle.format import parse_manifest
 from backlist.bundle.manifest import FORMAT_VERSION
@@ -13,6 +14,7 @@ from backlist.errors import BundleError
 from backlist.limits import DEFAULT_LABEL
 from backlist.store.blocks import BlockFiles, StoredChange
 from backlist.store.layout import back_up, backup_of, describe_damage, names_in, path_of
+from backlist.store.settings import SettingsFile
 from backlist.store.store import Store, manifest_path
 
 
@@ -29,6 +31,7 @@ class Repair:
 
     def __init__(self, store: Store, model: str) -> None:
         self._store, self._blobs, self._model = store, store.blobs, model
+        self._settings: list[SettingsFile[Any]] = [store.placements, store.experiments]
 
     def damage(self) -> Iterator[Damage]:
         """Yields the damage to small files. Labels come first, since their recovery depends on the marks' times."""
@@ -38,6 +41,9 @@ class Repair:
         for path, stored in BlockFiles(self._blobs).read(self._model).changes.items():
             if stored.damage:
                 yield Damage(stored.damage, partial(self._mend_block, path, stored))
+        for file in self._settings:
+            if damage := file.read(self._model).damage:
+                yield Damage(damage, partial(self._mend_settings, file))
         for version in self._store.versions(self._model):
             content = self._blobs.find(path := manifest_path(self._model, version))
             if content is not None and not self._parses(content, version) and not _has_newer_format(content):
@@ -47,7 +53,9 @@ class Repair:
                 yield Damage(describe_damage(self._blobs, path), partial(self._mend_mark, version))
 
     def back_up(self) -> None:
-        """Gives every sound label, block change and manifest a sound backup."""
+        """Gives every sound label, block change, settings file and manifest a sound backup."""
+        for file in self._settings:
+            file.back_up(self._model)
         self._store.label_files.back_up(self._model)
         changes = BlockFiles(self._blobs).read(self._model).changes
         sound = {path: stored.change.model_dump_json().encode() for path, stored in changes.items() if stored.whole}
@@ -89,6 +97,11 @@ class Repair:
             f"it has no backup, and {len(stored.change.item_ids):,} of its ids could be read. "
             f"Repeat the `block` or `unblock` of that time before a server restarts; {kept}"
         )
+
+    def _mend_settings(self, file: SettingsFile[Any]) -> str:
+        kept, is_lost = self._set_aside(file.path(self._model)), file.read(self._model).by_name is None
+        file.update(self._model, lambda entries: entries.by_name or {})
+        return f"{'emptied, since it has no backup' if is_lost else 'restored from its backup'}; {kept}"
 
     def _mend_manifest(self, version: str) -> str:
         kept = self._set_aside(path := manifest_path(self._model, version))

@@ -68,7 +68,7 @@ class Bucket:
         store = self.store if small else open_s3(self._url, for_uploads=True)
         store.put(path, content, max_concurrency=_PARTS_AT_ONCE)
 
-    def swap(self, path: str, before: bytes | None, e_tag: str | None, after: bytes | None) -> bool:
+    def swap(self, path: str, before: bytes | None, e_tag: str | None, after: bytes | None, private: bool) -> bool:
         """Does a compare-and-swap by If-Match and If-None-Match, and returns whether it won. None is no blob."""
         deadline, repeated = time.monotonic() + _RETRIES.total_seconds(), False
         while True:

@@ -1,4 +1,4 @@
-"""A folder or an S3 prefix that holds models: immutable versions, movable labels and a block list.
+"""A folder or an S3 prefix that holds models: immutable versions, movable labels, a block list and settings.
 
 `backlist.store.layout` describes its files.
 """
@@ -15,14 +15,17 @@ from backlist.errors import BacklistError, BundleError, NotFoundError, quoted
 from backlist.limits import CANARY_LABEL, DEFAULT_CANARY_SHARE, DEFAULT_LABEL
 from backlist.store.blobs import Blobs
 from backlist.store.blocks import BlockFiles, BlockList
+from backlist.store.experiments import EXPERIMENTS, Experiment
 from backlist.store.labels import Label, LabelFiles, LabelState
-from backlist.store.layout import EVERY_MODEL, NAME, back_up, backup_of, check_name, path_of
+from backlist.store.layout import EVERY_MODEL, NAME, REPAIR, back_up, backup_of, check_name, path_of
+from backlist.store.placements import PLACEMENTS
+from backlist.store.settings import SettingsFile
 from backlist.store.shared_arrays import read_shared
+from backlist.v1.types_pb2 import Placement
 
 logger = logging.getLogger(__name__)
 
 _ROLLBACK_DEPTH, _ROLLBACK_UPDATES = 20, 2
-REPAIR = "run `backlist models repair`"
 
 
 def manifest_path(model: str, version: str) -> str:
@@ -38,6 +41,8 @@ class Store:
         self.blobs = Blobs(location, create=create)
         self.location = self.blobs.location
         self.label_files, self.block_files = LabelFiles(self.blobs), BlockFiles(self.blobs)
+        self.placements = SettingsFile[Placement](self.blobs, "placements", PLACEMENTS)
+        self.experiments = SettingsFile[Experiment](self.blobs, "experiments", EXPERIMENTS)
         self._shared_folder = shared_folder
 
     def models(self) -> list[str]:

@@ -25,25 +25,25 @@ _sym_db = _symbol_database.Default()
 from backlist.v1 import types_pb2 as backlist_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x62\x61\x63klist/v1/encoder.proto\x12\x0b\x62\x61\x63klist.v1\x1a\x17\x62\x61\x63klist/v1/types.proto\"u\n\rEncodeRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x07subject\x18\x02 \x01(\x0b\x32\x14.backlist.v1.Subject\x12\x11\n\x07version\x18\x03 \x01(\tH\x00\x12\x0f\n\x05label\x18\x04 \x01(\tH\x00\x42\n\n\x08selector\"3\n\x0e\x45ncodeResponse\x12!\n\x05query\x18\x01 \x01(\x0b\x32\x12.backlist.v1.Query\"B\n\x12\x42\x61tchEncodeRequest\x12,\n\x08requests\x18\x01 \x03(\x0b\x32\x1a.backlist.v1.EncodeRequest\"E\n\x13\x42\x61tchEncodeResponse\x12.\n\tresponses\x18\x01 \x03(\x0b\x32\x1b.backlist.v1.EncodeResponse\"]\n\x13\x45ncodePackedRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12&\n\x08subjects\x18\x03 \x03(\x0b\x32\x14.backlist.v1.Subject\"M\n\x14\x45ncodePackedResponse\x12\x0f\n\x07tensors\x18\x04 \x01(\x0c\x12\x18\n\x10unknown_item_ids\x18\x03 \x03(\tJ\x04\x08\x01\x10\x02J\x04\x08\x02\x10\x03\x32\xfa\x01\n\x0e\x45ncoderService\x12\x41\n\x06\x45ncode\x12\x1a.backlist.v1.EncodeRequest\x1a\x1b.backlist.v1.EncodeResponse\x12P\n\x0b\x42\x61tchEncode\x12\x1f.backlist.v1.BatchEncodeRequest\x1a .backlist.v1.BatchEncodeResponse\x12S\n\x0c\x45ncodePacked\x12 .backlist.v1.EncodePackedRequest\x1a!.backlist.v1.EncodePackedResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x62\x61\x63klist/v1/encoder.proto\x12\x0b\x62\x61\x63klist.v1\x1a\x17\x62\x61\x63klist/v1/types.proto\"\x88\x01\n\rEncodeRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x07subject\x18\x02 \x01(\x0b\x32\x14.backlist.v1.Subject\x12\x11\n\x07version\x18\x03 \x01(\tH\x00\x12\x0f\n\x05label\x18\x04 \x01(\tH\x00\x12\x11\n\tplacement\x18\x05 \x01(\tB\n\n\x08selector\"3\n\x0e\x45ncodeResponse\x12!\n\x05query\x18\x01 \x01(\x0b\x32\x12.backlist.v1.Query\"B\n\x12\x42\x61tchEncodeRequest\x12,\n\x08requests\x18\x01 \x03(\x0b\x32\x1a.backlist.v1.EncodeRequest\"E\n\x13\x42\x61tchEncodeResponse\x12.\n\tresponses\x18\x01 \x03(\x0b\x32\x1b.backlist.v1.EncodeResponse\"]\n\x13\x45ncodePackedRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12&\n\x08subjects\x18\x03 \x03(\x0b\x32\x14.backlist.v1.Subject\"M\n\x14\x45ncodePackedResponse\x12\x0f\n\x07tensors\x18\x04 \x01(\x0c\x12\x18\n\x10unknown_item_ids\x18\x03 \x03(\tJ\x04\x08\x01\x10\x02J\x04\x08\x02\x10\x03\x32\xfa\x01\n\x0e\x45ncoderService\x12\x41\n\x06\x45ncode\x12\x1a.backlist.v1.EncodeRequest\x1a\x1b.backlist.v1.EncodeResponse\x12P\n\x0b\x42\x61tchEncode\x12\x1f.backlist.v1.BatchEncodeRequest\x1a .backlist.v1.BatchEncodeResponse\x12S\n\x0c\x45ncodePacked\x12 .backlist.v1.EncodePackedRequest\x1a!.backlist.v1.EncodePackedResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'backlist.v1.encoder_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ENCODEREQUEST']._serialized_start=67
-  _globals['_ENCODEREQUEST']._serialized_end=184
-  _globals['_ENCODERESPONSE']._serialized_start=186
-  _globals['_ENCODERESPONSE']._serialized_end=237
-  _globals['_BATCHENCODEREQUEST']._serialized_start=239
-  _globals['_BATCHENCODEREQUEST']._serialized_end=305
-  _globals['_BATCHENCODERESPONSE']._serialized_start=307
-  _globals['_BATCHENCODERESPONSE']._serialized_end=376
-  _globals['_ENCODEPACKEDREQUEST']._serialized_start=378
-  _globals['_ENCODEPACKEDREQUEST']._serialized_end=471
-  _globals['_ENCODEPACKEDRESPONSE']._serialized_start=473
-  _globals['_ENCODEPACKEDRESPONSE']._serialized_end=550
-  _globals['_ENCODERSERVICE']._serialized_start=553
-  _globals['_ENCODERSERVICE']._serialized_end=803
+  _globals['_ENCODEREQUEST']._serialized_start=68
+  _globals['_ENCODEREQUEST']._serialized_end=204
+  _globals['_ENCODERESPONSE']._serialized_start=206
+  _globals['_ENCODERESPONSE']._serialized_end=257
+  _globals['_BATCHENCODEREQUEST']._serialized_start=259
+  _globals['_BATCHENCODEREQUEST']._serialized_end=325
+  _globals['_BATCHENCODERESPONSE']._serialized_start=327
+  _globals['_BATCHENCODERESPONSE']._serialized_end=396
+  _globals['_ENCODEPACKEDREQUEST']._serialized_start=398
+  _globals['_ENCODEPACKEDREQUEST']._serialized_end=491
+  _globals['_ENCODEPACKEDRESPONSE']._serialized_start=493
+  _globals['_ENCODEPACKEDRESPONSE']._serialized_end=570
+  _globals['_ENCODERSERVICE']._serialized_start=573
+  _globals['_ENCODERSERVICE']._serialized_end=823
 # @@protoc_insertion_point(module_scope)

@@ -29,12 +29,15 @@ class EncodeRequest(_message.Message):
     SUBJECT_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
+    PLACEMENT_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """An unknown model is NOT_FOUND."""
     version: _builtins.str
     """One that is not loaded is FAILED_PRECONDITION."""
     label: _builtins.str
     """An unknown one is NOT_FOUND."""
+    placement: _builtins.str
+    """The placement that `Rank` will be given, so that its experiment can choose the version."""
     @_builtins.property
     def subject(self) -> _types_pb2.Subject:
         """Whom to encode."""
@@ -46,10 +49,11 @@ class EncodeRequest(_message.Message):
         subject: _types_pb2.Subject | None = ...,
         version: _builtins.str = ...,
         label: _builtins.str = ...,
+        placement: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "selector", b"selector", "subject", b"subject", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "model", b"model", "selector", b"selector", "subject", b"subject", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "model", b"model", "placement", b"placement", "selector", b"selector", "subject", b"subject", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_selector: _TypeAlias = _typing.Literal["version", "label"]  # noqa: Y015
     _WhichOneofArgType_selector: _TypeAlias = _typing.Literal["selector", b"selector"]  # noqa: Y015

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from backlist.v1 import types_pb2 as backlist_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x62\x61\x63klist/v1/ranker.proto\x12\x0b\x62\x61\x63klist.v1\x1a\x17\x62\x61\x63klist/v1/types.proto\"\xd3\x01\n\x10RecommendRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x07subject\x18\x02 \x01(\x0b\x32\x14.backlist.v1.Subject\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\x12%\n\x07novelty\x18\x04 \x01(\x0b\x32\x14.backlist.v1.Novelty\x12#\n\x06\x66ilter\x18\x05 \x01(\x0b\x32\x13.backlist.v1.Filter\x12\x11\n\x07version\x18\x06 \x01(\tH\x00\x12\x0f\n\x05label\x18\x07 \x01(\tH\x00\x42\n\n\x08selector\"\x81\x02\n\x11RecommendResponse\x12 \n\x05items\x18\x01 \x03(\x0b\x32\x11.backlist.v1.Item\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12#\n\x06source\x18\x03 \x01(\x0e\x32\x13.backlist.v1.Source\x12\x18\n\x10unknown_item_ids\x18\x04 \x03(\t\x12\x0e\n\x01x\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12-\n\x07scoring\x18\x06 \x01(\x0e\x32\x1c.backlist.v1.Novelty.Scoring\x12\x12\n\nrequest_id\x18\x07 \x01(\t\x12\x1b\n\x13\x65ncoder_unavailable\x18\x08 \x01(\x08\x42\x04\n\x02_x\"H\n\x15\x42\x61tchRecommendRequest\x12/\n\x08requests\x18\x01 \x03(\x0b\x32\x1d.backlist.v1.RecommendRequest\"K\n\x16\x42\x61tchRecommendResponse\x12\x31\n\tresponses\x18\x01 \x03(\x0b\x32\x1e.backlist.v1.RecommendResponse\"\x9a\x01\n\x0bRankRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12!\n\x05query\x18\x02 \x01(\x0b\x32\x12.backlist.v1.Query\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\x12%\n\x07novelty\x18\x04 \x01(\x0b\x32\x14.backlist.v1.Novelty\x12#\n\x06\x66ilter\x18\x05 \x01(\x0b\x32\x13.backlist.v1.Filter\"\xdf\x01\n\x0cRankResponse\x12 \n\x05items\x18\x01 \x03(\x0b\x32\x11.backlist.v1.Item\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12#\n\x06source\x18\x03 \x01(\x0e\x32\x13.backlist.v1.Source\x12\x18\n\x10unknown_item_ids\x18\x04 \x03(\t\x12\x0e\n\x01x\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12-\n\x07scoring\x18\x06 \x01(\x0e\x32\x1c.backlist.v1.Novelty.Scoring\x12\x12\n\nrequest_id\x18\x07 \x01(\tB\x04\n\x02_x\"\xc0\x01\n\x13SimilarItemsRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07item_id\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\x12%\n\x07novelty\x18\x04 \x01(\x0b\x32\x14.backlist.v1.Novelty\x12#\n\x06\x66ilter\x18\x05 \x01(\x0b\x32\x13.backlist.v1.Filter\x12\x11\n\x07version\x18\x06 \x01(\tH\x00\x12\x0f\n\x05label\x18\x07 \x01(\tH\x00\x42\n\n\x08selector\"\xe7\x01\n\x14SimilarItemsResponse\x12 \n\x05items\x18\x01 \x03(\x0b\x32\x11.backlist.v1.Item\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12#\n\x06source\x18\x03 \x01(\x0e\x32\x13.backlist.v1.Source\x12\x18\n\x10unknown_item_ids\x18\x04 \x03(\t\x12\x0e\n\x01x\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12-\n\x07scoring\x18\x06 \x01(\x0e\x32\x1c.backlist.v1.Novelty.Scoring\x12\x12\n\nrequest_id\x18\x07 \x01(\tB\x04\n\x02_x\"\x13\n\x11ListModelsRequest\"?\n\x12ListModelsResponse\x12)\n\x06models\x18\x01 \x03(\x0b\x32\x19.backlist.v1.ModelVersion\"p\n\x0cModelVersion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x03(\t\x12\x0e\n\x06method\x18\x04 \x01(\t\x12\r\n\x05items\x18\x05 \x01(\x05\x12\x12\n\ndimensions\x18\x06 \x01(\x05\x32\x97\x03\n\rRankerService\x12J\n\tRecommend\x12\x1d.backlist.v1.RecommendRequest\x1a\x1e.backlist.v1.RecommendResponse\x12Y\n\x0e\x42\x61tchRecommend\x12\".backlist.v1.BatchRecommendRequest\x1a#.backlist.v1.BatchRecommendResponse\x12;\n\x04Rank\x12\x18.backlist.v1.RankRequest\x1a\x19.backlist.v1.RankResponse\x12S\n\x0cSimilarItems\x12 .backlist.v1.SimilarItemsRequest\x1a!.backlist.v1.SimilarItemsResponse\x12M\n\nListModels\x12\x1e.backlist.v1.ListModelsRequest\x1a\x1f.backlist.v1.ListModelsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x62\x61\x63klist/v1/ranker.proto\x12\x0b\x62\x61\x63klist.v1\x1a\x17\x62\x61\x63klist/v1/types.proto\"\xc4\x02\n\x10RecommendRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x07subject\x18\x02 \x01(\x0b\x32\x14.backlist.v1.Subject\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\x12%\n\x07novelty\x18\x04 \x01(\x0b\x32\x14.backlist.v1.Novelty\x12#\n\x06\x66ilter\x18\x05 \x01(\x0b\x32\x13.backlist.v1.Filter\x12\x11\n\x07version\x18\x06 \x01(\tH\x00\x12\x0f\n\x05label\x18\x07 \x01(\tH\x00\x12!\n\x05rules\x18\x08 \x01(\x0b\x32\x12.backlist.v1.Rules\x12%\n\x07\x64\x65tails\x18\t \x01(\x0b\x32\x14.backlist.v1.Details\x12\x11\n\tplacement\x18\n \x01(\t\x12\x12\n\npage_token\x18\x0b \x01(\tB\n\n\x08selector\"\x9a\x02\n\x11RecommendResponse\x12 \n\x05items\x18\x01 \x03(\x0b\x32\x11.backlist.v1.Item\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12#\n\x06source\x18\x03 \x01(\x0e\x32\x13.backlist.v1.Source\x12\x18\n\x10unknown_item_ids\x18\x04 \x03(\t\x12\x0e\n\x01x\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12-\n\x07scoring\x18\x06 \x01(\x0e\x32\x1c.backlist.v1.Novelty.Scoring\x12\x12\n\nrequest_id\x18\x07 \x01(\t\x12\x1b\n\x13\x65ncoder_unavailable\x18\x08 \x01(\x08\x12\x17\n\x0fnext_page_token\x18\t \x01(\tB\x04\n\x02_x\"H\n\x15\x42\x61tchRecommendRequest\x12/\n\x08requests\x18\x01 \x03(\x0b\x32\x1d.backlist.v1.RecommendRequest\"K\n\x16\x42\x61tchRecommendResponse\x12\x31\n\tresponses\x18\x01 \x03(\x0b\x32\x1e.backlist.v1.RecommendResponse\"\x8b\x02\n\x0bRankRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12!\n\x05query\x18\x02 \x01(\x0b\x32\x12.backlist.v1.Query\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\x12%\n\x07novelty\x18\x04 \x01(\x0b\x32\x14.backlist.v1.Novelty\x12#\n\x06\x66ilter\x18\x05 \x01(\x0b\x32\x13.backlist.v1.Filter\x12!\n\x05rules\x18\x06 \x01(\x0b\x32\x12.backlist.v1.Rules\x12%\n\x07\x64\x65tails\x18\x07 \x01(\x0b\x32\x14.backlist.v1.Details\x12\x11\n\tplacement\x18\x08 \x01(\t\x12\x12\n\npage_token\x18\t \x01(\t\"\xf8\x01\n\x0cRankResponse\x12 \n\x05items\x18\x01 \x03(\x0b\x32\x11.backlist.v1.Item\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12#\n\x06source\x18\x03 \x01(\x0e\x32\x13.backlist.v1.Source\x12\x18\n\x10unknown_item_ids\x18\x04 \x03(\t\x12\x0e\n\x01x\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12-\n\x07scoring\x18\x06 \x01(\x0e\x32\x1c.backlist.v1.Novelty.Scoring\x12\x12\n\nrequest_id\x18\x07 \x01(\t\x12\x17\n\x0fnext_page_token\x18\x08 \x01(\tB\x04\n\x02_x\"\xca\x03\n\x13SimilarItemsRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07item_id\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\x12%\n\x07novelty\x18\x04 \x01(\x0b\x32\x14.backlist.v1.Novelty\x12#\n\x06\x66ilter\x18\x05 \x01(\x0b\x32\x13.backlist.v1.Filter\x12\x11\n\x07version\x18\x06 \x01(\tH\x00\x12\x0f\n\x05label\x18\x07 \x01(\tH\x00\x12!\n\x05rules\x18\x08 \x01(\x0b\x32\x12.backlist.v1.Rules\x12%\n\x07\x64\x65tails\x18\t \x01(\x0b\x32\x14.backlist.v1.Details\x12\x11\n\tplacement\x18\n \x01(\t\x12\x12\n\npage_token\x18\x0b \x01(\t\x12;\n\x08relation\x18\x0c \x01(\x0e\x32).backlist.v1.SimilarItemsRequest.Relation\x12\x12\n\nvisitor_id\x18\r \x01(\t\"F\n\x08Relation\x12\x18\n\x14RELATION_UNSPECIFIED\x10\x00\x12\x0f\n\x0bSUBSTITUTES\x10\x01\x12\x0f\n\x0b\x43OMPLEMENTS\x10\x02\x42\n\n\x08selector\"\x80\x02\n\x14SimilarItemsResponse\x12 \n\x05items\x18\x01 \x03(\x0b\x32\x11.backlist.v1.Item\x12\x15\n\rmodel_version\x18\x02 \x01(\t\x12#\n\x06source\x18\x03 \x01(\x0e\x32\x13.backlist.v1.Source\x12\x18\n\x10unknown_item_ids\x18\x04 \x03(\t\x12\x0e\n\x01x\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12-\n\x07scoring\x18\x06 \x01(\x0e\x32\x1c.backlist.v1.Novelty.Scoring\x12\x12\n\nrequest_id\x18\x07 \x01(\t\x12\x17\n\x0fnext_page_token\x18\x08 \x01(\tB\x04\n\x02_x\"@\n\x12SearchItemsRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\"7\n\x13SearchItemsResponse\x12 \n\x05items\x18\x01 \x03(\x0b\x32\x11.backlist.v1.Item\"\x13\n\x11ListModelsRequest\"?\n\x12ListModelsResponse\x12)\n\x06models\x18\x01 \x03(\x0b\x32\x19.backlist.v1.ModelVersion\"\x99\x01\n\x0cModelVersion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x06labels\x18\x03 \x03(\t\x12\x0e\n\x06method\x18\x04 \x01(\t\x12\r\n\x05items\x18\x05 \x01(\x05\x12\x12\n\ndimensions\x18\x06 \x01(\x05\x12\'\n\x05modes\x18\x07 \x03(\x0b\x32\x18.backlist.v1.ModeFigures\"g\n\x0bModeFigures\x12\'\n\x04mode\x18\x01 \x01(\x0e\x32\x19.backlist.v1.Novelty.Mode\x12\t\n\x01x\x18\x02 \x01(\x01\x12\x10\n\x08hit_rate\x18\x03 \x01(\x01\x12\x12\n\ntail_share\x18\x04 \x01(\x01\x32\xe9\x03\n\rRankerService\x12J\n\tRecommend\x12\x1d.backlist.v1.RecommendRequest\x1a\x1e.backlist.v1.RecommendResponse\x12Y\n\x0e\x42\x61tchRecommend\x12\".backlist.v1.BatchRecommendRequest\x1a#.backlist.v1.BatchRecommendResponse\x12;\n\x04Rank\x12\x18.backlist.v1.RankRequest\x1a\x19.backlist.v1.RankResponse\x12S\n\x0cSimilarItems\x12 .backlist.v1.SimilarItemsRequest\x1a!.backlist.v1.SimilarItemsResponse\x12P\n\x0bSearchItems\x12\x1f.backlist.v1.SearchItemsRequest\x1a .backlist.v1.SearchItemsResponse\x12M\n\nListModels\x12\x1e.backlist.v1.ListModelsRequest\x1a\x1f.backlist.v1.ListModelsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,27 +33,35 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'backlist.v1.ranker_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RECOMMENDREQUEST']._serialized_start=67
-  _globals['_RECOMMENDREQUEST']._serialized_end=278
-  _globals['_RECOMMENDRESPONSE']._serialized_start=281
-  _globals['_RECOMMENDRESPONSE']._serialized_end=538
-  _globals['_BATCHRECOMMENDREQUEST']._serialized_start=540
-  _globals['_BATCHRECOMMENDREQUEST']._serialized_end=612
-  _globals['_BATCHRECOMMENDRESPONSE']._serialized_start=614
-  _globals['_BATCHRECOMMENDRESPONSE']._serialized_end=689
-  _globals['_RANKREQUEST']._serialized_start=692
-  _globals['_RANKREQUEST']._serialized_end=846
-  _globals['_RANKRESPONSE']._serialized_start=849
-  _globals['_RANKRESPONSE']._serialized_end=1072
-  _globals['_SIMILARITEMSREQUEST']._serialized_start=1075
-  _globals['_SIMILARITEMSREQUEST']._serialized_end=1267
-  _globals['_SIMILARITEMSRESPONSE']._serialized_start=1270
-  _globals['_SIMILARITEMSRESPONSE']._serialized_end=1501
-  _globals['_LISTMODELSREQUEST']._serialized_start=1503
-  _globals['_LISTMODELSREQUEST']._serialized_end=1522
-  _globals['_LISTMODELSRESPONSE']._serialized_start=1524
-  _globals['_LISTMODELSRESPONSE']._serialized_end=1587
-  _globals['_MODELVERSION']._serialized_start=1589
-  _globals['_MODELVERSION']._serialized_end=1701
-  _globals['_RANKERSERVICE']._serialized_start=1704
-  _globals['_RANKERSERVICE']._serialized_end=2111
+  _globals['_RECOMMENDREQUEST']._serialized_end=391
+  _globals['_RECOMMENDRESPONSE']._serialized_start=394
+  _globals['_RECOMMENDRESPONSE']._serialized_end=676
+  _globals['_BATCHRECOMMENDREQUEST']._serialized_start=678
+  _globals['_BATCHRECOMMENDREQUEST']._serialized_end=750
+  _globals['_BATCHRECOMMENDRESPONSE']._serialized_start=752
+  _globals['_BATCHRECOMMENDRESPONSE']._serialized_end=827
+  _globals['_RANKREQUEST']._serialized_start=830
+  _globals['_RANKREQUEST']._serialized_end=1097
+  _globals['_RANKRESPONSE']._serialized_start=1100
+  _globals['_RANKRESPONSE']._serialized_end=1348
+  _globals['_SIMILARITEMSREQUEST']._serialized_start=1351
+  _globals['_SIMILARITEMSREQUEST']._serialized_end=1809
+  _globals['_SIMILARITEMSREQUEST_RELATION']._serialized_start=1727
+  _globals['_SIMILARITEMSREQUEST_RELATION']._serialized_end=1797
+  _globals['_SIMILARITEMSRESPONSE']._serialized_start=1812
+  _globals['_SIMILARITEMSRESPONSE']._serialized_end=2068
+  _globals['_SEARCHITEMSREQUEST']._serialized_start=2070
+  _globals['_SEARCHITEMSREQUEST']._serialized_end=2134
+  _globals['_SEARCHITEMSRESPONSE']._serialized_start=2136
+  _globals['_SEARCHITEMSRESPONSE']._serialized_end=2191
+  _globals['_LISTMODELSREQUEST']._serialized_start=2193
+  _globals['_LISTMODELSREQUEST']._serialized_end=2212
+  _globals['_LISTMODELSRESPONSE']._serialized_start=2214
+  _globals['_LISTMODELSRESPONSE']._serialized_end=2277
+  _globals['_MODELVERSION']._serialized_start=2280
+  _globals['_MODELVERSION']._serialized_end=2433
+  _globals['_MODEFIGURES']._serialized_start=2435
+  _globals['_MODEFIGURES']._serialized_end=2538
+  _globals['_RANKERSERVICE']._serialized_start=2541
+  _globals['_RANKERSERVICE']._serialized_end=3030
 # @@protoc_insertion_point(module_scope)

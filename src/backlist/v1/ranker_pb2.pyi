@@ -8,6 +8,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -32,6 +33,10 @@ class RecommendRequest(_message.Message):
     FILTER_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    DETAILS_FIELD_NUMBER: _builtins.int
+    PLACEMENT_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """An unknown model is NOT_FOUND."""
     count: _builtins.int
@@ -40,6 +45,10 @@ class RecommendRequest(_message.Message):
     """One that is not loaded is FAILED_PRECONDITION."""
     label: _builtins.str
     """An unknown one is NOT_FOUND."""
+    placement: _builtins.str
+    """A placement of the model, whose defaults apply. An unknown one is NOT_FOUND."""
+    page_token: _builtins.str
+    """The `next_page_token` of the page before. No item of an earlier page comes again."""
     @_builtins.property
     def subject(self) -> _types_pb2.Subject:
         """Whom the list is for."""
@@ -52,6 +61,14 @@ class RecommendRequest(_message.Message):
     def filter(self) -> _types_pb2.Filter:
         """Which items the list may hold."""
 
+    @_builtins.property
+    def rules(self) -> _types_pb2.Rules:
+        """Caps, boosts, pins and diversity."""
+
+    @_builtins.property
+    def details(self) -> _types_pb2.Details:
+        """What each item comes with: its name, its attributes and its reasons."""
+
     def __init__(
         self,
         *,
@@ -62,10 +79,14 @@ class RecommendRequest(_message.Message):
         filter: _types_pb2.Filter | None = ...,
         version: _builtins.str = ...,
         label: _builtins.str = ...,
+        rules: _types_pb2.Rules | None = ...,
+        details: _types_pb2.Details | None = ...,
+        placement: _builtins.str = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "label", b"label", "novelty", b"novelty", "selector", b"selector", "subject", b"subject", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["details", b"details", "filter", b"filter", "label", b"label", "novelty", b"novelty", "rules", b"rules", "selector", b"selector", "subject", b"subject", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "filter", b"filter", "label", b"label", "model", b"model", "novelty", b"novelty", "selector", b"selector", "subject", b"subject", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "details", b"details", "filter", b"filter", "label", b"label", "model", b"model", "novelty", b"novelty", "page_token", b"page_token", "placement", b"placement", "rules", b"rules", "selector", b"selector", "subject", b"subject", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_selector: _TypeAlias = _typing.Literal["version", "label"]  # noqa: Y015
     _WhichOneofArgType_selector: _TypeAlias = _typing.Literal["selector", b"selector"]  # noqa: Y015
@@ -87,6 +108,7 @@ class RecommendResponse(_message.Message):
     SCORING_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     ENCODER_UNAVAILABLE_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     model_version: _builtins.str
     """The version that answered."""
     source: _types_pb2.Source.ValueType
@@ -99,6 +121,8 @@ class RecommendResponse(_message.Message):
     """Unique to this list. The impression log has it too."""
     encoder_unavailable: _builtins.bool
     """Set if the list is the fallback only because the encoder did not answer."""
+    next_page_token: _builtins.str
+    """For the next page. It is empty once a page is short, or 10,000 items have been listed."""
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.Item]:
         """Best first: min(count, eligible items) distinct items."""
@@ -118,10 +142,11 @@ class RecommendResponse(_message.Message):
         scoring: _types_pb2.Novelty.Scoring.ValueType = ...,
         request_id: _builtins.str = ...,
         encoder_unavailable: _builtins.bool = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_x", b"_x", "x", b"x"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_x", b"_x", "encoder_unavailable", b"encoder_unavailable", "items", b"items", "model_version", b"model_version", "request_id", b"request_id", "scoring", b"scoring", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "x", b"x"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_x", b"_x", "encoder_unavailable", b"encoder_unavailable", "items", b"items", "model_version", b"model_version", "next_page_token", b"next_page_token", "request_id", b"request_id", "scoring", b"scoring", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "x", b"x"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__x: _TypeAlias = _typing.Literal["x"]  # noqa: Y015
     _WhichOneofArgType__x: _TypeAlias = _typing.Literal["_x", b"_x"]  # noqa: Y015
@@ -188,10 +213,18 @@ class RankRequest(_message.Message):
     COUNT_FIELD_NUMBER: _builtins.int
     NOVELTY_FIELD_NUMBER: _builtins.int
     FILTER_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    DETAILS_FIELD_NUMBER: _builtins.int
+    PLACEMENT_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """An unknown model is NOT_FOUND."""
     count: _builtins.int
     """From 1 to 1,000. The default is 20."""
+    placement: _builtins.str
+    """A placement of the model, whose defaults apply. An unknown one is NOT_FOUND."""
+    page_token: _builtins.str
+    """The `next_page_token` of the page before. No item of an earlier page comes again."""
     @_builtins.property
     def query(self) -> _types_pb2.Query:
         """One whose version is no longer loaded is FAILED_PRECONDITION: encode again.
@@ -206,6 +239,14 @@ class RankRequest(_message.Message):
     def filter(self) -> _types_pb2.Filter:
         """Which items the list may hold."""
 
+    @_builtins.property
+    def rules(self) -> _types_pb2.Rules:
+        """Caps, boosts, pins and diversity."""
+
+    @_builtins.property
+    def details(self) -> _types_pb2.Details:
+        """What each item comes with: its name, its attributes and its reasons."""
+
     def __init__(
         self,
         *,
@@ -214,10 +255,14 @@ class RankRequest(_message.Message):
         count: _builtins.int = ...,
         novelty: _types_pb2.Novelty | None = ...,
         filter: _types_pb2.Filter | None = ...,
+        rules: _types_pb2.Rules | None = ...,
+        details: _types_pb2.Details | None = ...,
+        placement: _builtins.str = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "novelty", b"novelty", "query", b"query"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["details", b"details", "filter", b"filter", "novelty", b"novelty", "query", b"query", "rules", b"rules"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "filter", b"filter", "model", b"model", "novelty", b"novelty", "query", b"query"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "details", b"details", "filter", b"filter", "model", b"model", "novelty", b"novelty", "page_token", b"page_token", "placement", b"placement", "query", b"query", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -236,6 +281,7 @@ class RankResponse(_message.Message):
     X_FIELD_NUMBER: _builtins.int
     SCORING_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     model_version: _builtins.str
     """The version that answered."""
     source: _types_pb2.Source.ValueType
@@ -246,6 +292,8 @@ class RankResponse(_message.Message):
     """The scoring applied."""
     request_id: _builtins.str
     """Unique to this list. The impression log has it too."""
+    next_page_token: _builtins.str
+    """For the next page. It is empty once a page is short, or 10,000 items have been listed."""
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.Item]:
         """Best first: min(count, eligible items) distinct items."""
@@ -264,10 +312,11 @@ class RankResponse(_message.Message):
         x: _builtins.float | None = ...,
         scoring: _types_pb2.Novelty.Scoring.ValueType = ...,
         request_id: _builtins.str = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_x", b"_x", "x", b"x"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_x", b"_x", "items", b"items", "model_version", b"model_version", "request_id", b"request_id", "scoring", b"scoring", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "x", b"x"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_x", b"_x", "items", b"items", "model_version", b"model_version", "next_page_token", b"next_page_token", "request_id", b"request_id", "scoring", b"scoring", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "x", b"x"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__x: _TypeAlias = _typing.Literal["x"]  # noqa: Y015
     _WhichOneofArgType__x: _TypeAlias = _typing.Literal["_x", b"_x"]  # noqa: Y015
@@ -281,6 +330,33 @@ class SimilarItemsRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    class _Relation:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _RelationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[SimilarItemsRequest._Relation.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        RELATION_UNSPECIFIED: SimilarItemsRequest._Relation.ValueType  # 0
+        """SUBSTITUTES."""
+        SUBSTITUTES: SimilarItemsRequest._Relation.ValueType  # 1
+        """Items like it."""
+        COMPLEMENTS: SimilarItemsRequest._Relation.ValueType  # 2
+        """Items that are bought together with it, and are not just like it. With a
+        model whose log had no baskets or purchases, it is INVALID_ARGUMENT.
+        """
+
+    class Relation(_Relation, metaclass=_RelationEnumTypeWrapper):
+        """How the listed items relate to the given one."""
+
+    RELATION_UNSPECIFIED: SimilarItemsRequest.Relation.ValueType  # 0
+    """SUBSTITUTES."""
+    SUBSTITUTES: SimilarItemsRequest.Relation.ValueType  # 1
+    """Items like it."""
+    COMPLEMENTS: SimilarItemsRequest.Relation.ValueType  # 2
+    """Items that are bought together with it, and are not just like it. With a
+    model whose log had no baskets or purchases, it is INVALID_ARGUMENT.
+    """
+
     MODEL_FIELD_NUMBER: _builtins.int
     ITEM_ID_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
@@ -288,6 +364,12 @@ class SimilarItemsRequest(_message.Message):
     FILTER_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    DETAILS_FIELD_NUMBER: _builtins.int
+    PLACEMENT_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    RELATION_FIELD_NUMBER: _builtins.int
+    VISITOR_ID_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """An unknown model is NOT_FOUND."""
     item_id: _builtins.str
@@ -298,6 +380,16 @@ class SimilarItemsRequest(_message.Message):
     """One that is not loaded is FAILED_PRECONDITION."""
     label: _builtins.str
     """An unknown one is NOT_FOUND."""
+    placement: _builtins.str
+    """A placement of the model, whose defaults apply. An unknown one is NOT_FOUND."""
+    page_token: _builtins.str
+    """The `next_page_token` of the page before. No item of an earlier page comes again."""
+    relation: Global___SimilarItemsRequest.Relation.ValueType
+    """Substitutes or complements."""
+    visitor_id: _builtins.str
+    """The `visitor_id` of the visitor's subjects, or else their `user_id`. It only
+    keeps them in one arm of an experiment or a canary.
+    """
     @_builtins.property
     def novelty(self) -> _types_pb2.Novelty:
         """How far to reach into the long tail."""
@@ -305,6 +397,14 @@ class SimilarItemsRequest(_message.Message):
     @_builtins.property
     def filter(self) -> _types_pb2.Filter:
         """Which items the list may hold."""
+
+    @_builtins.property
+    def rules(self) -> _types_pb2.Rules:
+        """Caps, boosts, pins and diversity."""
+
+    @_builtins.property
+    def details(self) -> _types_pb2.Details:
+        """What each item comes with: its name, its attributes and its reasons."""
 
     def __init__(
         self,
@@ -316,10 +416,16 @@ class SimilarItemsRequest(_message.Message):
         filter: _types_pb2.Filter | None = ...,
         version: _builtins.str = ...,
         label: _builtins.str = ...,
+        rules: _types_pb2.Rules | None = ...,
+        details: _types_pb2.Details | None = ...,
+        placement: _builtins.str = ...,
+        page_token: _builtins.str = ...,
+        relation: Global___SimilarItemsRequest.Relation.ValueType = ...,
+        visitor_id: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "label", b"label", "novelty", b"novelty", "selector", b"selector", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["details", b"details", "filter", b"filter", "label", b"label", "novelty", b"novelty", "rules", b"rules", "selector", b"selector", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "filter", b"filter", "item_id", b"item_id", "label", b"label", "model", b"model", "novelty", b"novelty", "selector", b"selector", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "details", b"details", "filter", b"filter", "item_id", b"item_id", "label", b"label", "model", b"model", "novelty", b"novelty", "page_token", b"page_token", "placement", b"placement", "relation", b"relation", "rules", b"rules", "selector", b"selector", "version", b"version", "visitor_id", b"visitor_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_selector: _TypeAlias = _typing.Literal["version", "label"]  # noqa: Y015
     _WhichOneofArgType_selector: _TypeAlias = _typing.Literal["selector", b"selector"]  # noqa: Y015
@@ -340,6 +446,7 @@ class SimilarItemsResponse(_message.Message):
     X_FIELD_NUMBER: _builtins.int
     SCORING_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     model_version: _builtins.str
     """The version that answered."""
     source: _types_pb2.Source.ValueType
@@ -350,6 +457,8 @@ class SimilarItemsResponse(_message.Message):
     """The scoring applied."""
     request_id: _builtins.str
     """Unique to this list. The impression log has it too."""
+    next_page_token: _builtins.str
+    """For the next page. It is empty once a page is short, or 10,000 items have been listed."""
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.Item]:
         """Best first: min(count, eligible items) distinct items."""
@@ -368,16 +477,71 @@ class SimilarItemsResponse(_message.Message):
         x: _builtins.float | None = ...,
         scoring: _types_pb2.Novelty.Scoring.ValueType = ...,
         request_id: _builtins.str = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_x", b"_x", "x", b"x"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_x", b"_x", "items", b"items", "model_version", b"model_version", "request_id", b"request_id", "scoring", b"scoring", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "x", b"x"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_x", b"_x", "items", b"items", "model_version", b"model_version", "next_page_token", b"next_page_token", "request_id", b"request_id", "scoring", b"scoring", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "x", b"x"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__x: _TypeAlias = _typing.Literal["x"]  # noqa: Y015
     _WhichOneofArgType__x: _TypeAlias = _typing.Literal["_x", b"_x"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__x) -> _WhichOneofReturnType__x | None: ...
 
 Global___SimilarItemsResponse: _TypeAlias = SimilarItemsResponse  # noqa: Y015
+
+@_typing.final
+class SearchItemsRequest(_message.Message):
+    """Asks for the stable version's items that match a text."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """An unknown model is NOT_FOUND."""
+    text: _builtins.str
+    """Each of its words must be part of an item's name or id, in any case. At most 200 characters."""
+    count: _builtins.int
+    """From 1 to 1,000. The default is 20."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        text: _builtins.str = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "model", b"model", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SearchItemsRequest: _TypeAlias = SearchItemsRequest  # noqa: Y015
+
+@_typing.final
+class SearchItemsResponse(_message.Message):
+    """The items that match a text."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.Item]:
+        """Their ids and names, the most popular first. Blocked items are left out."""
+
+    def __init__(
+        self,
+        *,
+        items: _abc.Iterable[_types_pb2.Item] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SearchItemsResponse: _TypeAlias = SearchItemsResponse  # noqa: Y015
 
 @_typing.final
 class ListModelsRequest(_message.Message):
@@ -432,6 +596,7 @@ class ModelVersion(_message.Message):
     METHOD_FIELD_NUMBER: _builtins.int
     ITEMS_FIELD_NUMBER: _builtins.int
     DIMENSIONS_FIELD_NUMBER: _builtins.int
+    MODES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The model's name."""
     version: _builtins.str
@@ -446,6 +611,10 @@ class ModelVersion(_message.Message):
     def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The labels that point at it."""
 
+    @_builtins.property
+    def modes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModeFigures]:
+        """What relevance alone and each mode gave on held-out events, in lists of 20."""
+
     def __init__(
         self,
         *,
@@ -455,11 +624,46 @@ class ModelVersion(_message.Message):
         method: _builtins.str = ...,
         items: _builtins.int = ...,
         dimensions: _builtins.int = ...,
+        modes: _abc.Iterable[Global___ModeFigures] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dimensions", b"dimensions", "items", b"items", "labels", b"labels", "method", b"method", "name", b"name", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dimensions", b"dimensions", "items", b"items", "labels", b"labels", "method", b"method", "modes", b"modes", "name", b"name", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ModelVersion: _TypeAlias = ModelVersion  # noqa: Y015
+
+@_typing.final
+class ModeFigures(_message.Message):
+    """What one position of the dial gave on held-out events."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODE_FIELD_NUMBER: _builtins.int
+    X_FIELD_NUMBER: _builtins.int
+    HIT_RATE_FIELD_NUMBER: _builtins.int
+    TAIL_SHARE_FIELD_NUMBER: _builtins.int
+    mode: _types_pb2.Novelty.Mode.ValueType
+    """MODE_UNSPECIFIED stands for relevance alone."""
+    x: _builtins.float
+    """Its x."""
+    hit_rate: _builtins.float
+    """The share of the events whose item was listed."""
+    tail_share: _builtins.float
+    """The share of the slots that went to the long tail."""
+    def __init__(
+        self,
+        *,
+        mode: _types_pb2.Novelty.Mode.ValueType = ...,
+        x: _builtins.float = ...,
+        hit_rate: _builtins.float = ...,
+        tail_share: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hit_rate", b"hit_rate", "mode", b"mode", "tail_share", b"tail_share", "x", b"x"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModeFigures: _TypeAlias = ModeFigures  # noqa: Y015

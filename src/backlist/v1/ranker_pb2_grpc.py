@@ -58,6 +58,11 @@ class RankerServiceStub:
                 request_serializer=backlist_dot_v1_dot_ranker__pb2.SimilarItemsRequest.SerializeToString,
                 response_deserializer=backlist_dot_v1_dot_ranker__pb2.SimilarItemsResponse.FromString,
                 _registered_method=True)
+        self.SearchItems = channel.unary_unary(
+                '/backlist.v1.RankerService/SearchItems',
+                request_serializer=backlist_dot_v1_dot_ranker__pb2.SearchItemsRequest.SerializeToString,
+                response_deserializer=backlist_dot_v1_dot_ranker__pb2.SearchItemsResponse.FromString,
+                _registered_method=True)
         self.ListModels = channel.unary_unary(
                 '/backlist.v1.RankerService/ListModels',
                 request_serializer=backlist_dot_v1_dot_ranker__pb2.ListModelsRequest.SerializeToString,
@@ -94,7 +99,14 @@ class RankerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SimilarItems(self, request, context):
-        """Items like a given one, which is itself left out.
+        """Items like a given one, or bought together with it. It is itself left out.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SearchItems(self, request, context):
+        """Finds items by their names or ids, for tools in which people try the lists.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -129,6 +141,11 @@ def add_RankerServiceServicer_to_server(servicer, server):
                     servicer.SimilarItems,
                     request_deserializer=backlist_dot_v1_dot_ranker__pb2.SimilarItemsRequest.FromString,
                     response_serializer=backlist_dot_v1_dot_ranker__pb2.SimilarItemsResponse.SerializeToString,
+            ),
+            'SearchItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.SearchItems,
+                    request_deserializer=backlist_dot_v1_dot_ranker__pb2.SearchItemsRequest.FromString,
+                    response_serializer=backlist_dot_v1_dot_ranker__pb2.SearchItemsResponse.SerializeToString,
             ),
             'ListModels': grpc.unary_unary_rpc_method_handler(
                     servicer.ListModels,
@@ -248,6 +265,33 @@ class RankerService:
             '/backlist.v1.RankerService/SimilarItems',
             backlist_dot_v1_dot_ranker__pb2.SimilarItemsRequest.SerializeToString,
             backlist_dot_v1_dot_ranker__pb2.SimilarItemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SearchItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/backlist.v1.RankerService/SearchItems',
+            backlist_dot_v1_dot_ranker__pb2.SearchItemsRequest.SerializeToString,
+            backlist_dot_v1_dot_ranker__pb2.SearchItemsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -44,7 +44,9 @@ class RankerServiceStub:
     Rank: _grpc.UnaryUnaryMultiCallable[_ranker_pb2.RankRequest, _ranker_pb2.RankResponse]
     """A query from `EncoderService.Encode` in, a list out."""
     SimilarItems: _grpc.UnaryUnaryMultiCallable[_ranker_pb2.SimilarItemsRequest, _ranker_pb2.SimilarItemsResponse]
-    """Items like a given one, which is itself left out."""
+    """Items like a given one, or bought together with it. It is itself left out."""
+    SearchItems: _grpc.UnaryUnaryMultiCallable[_ranker_pb2.SearchItemsRequest, _ranker_pb2.SearchItemsResponse]
+    """Finds items by their names or ids, for tools in which people try the lists."""
     ListModels: _grpc.UnaryUnaryMultiCallable[_ranker_pb2.ListModelsRequest, _ranker_pb2.ListModelsResponse]
     """What this server has loaded."""
 
@@ -64,7 +66,9 @@ class RankerServiceAsyncStub(RankerServiceStub):
     Rank: _aio.UnaryUnaryMultiCallable[_ranker_pb2.RankRequest, _ranker_pb2.RankResponse]  # type: ignore[assignment]
     """A query from `EncoderService.Encode` in, a list out."""
     SimilarItems: _aio.UnaryUnaryMultiCallable[_ranker_pb2.SimilarItemsRequest, _ranker_pb2.SimilarItemsResponse]  # type: ignore[assignment]
-    """Items like a given one, which is itself left out."""
+    """Items like a given one, or bought together with it. It is itself left out."""
+    SearchItems: _aio.UnaryUnaryMultiCallable[_ranker_pb2.SearchItemsRequest, _ranker_pb2.SearchItemsResponse]  # type: ignore[assignment]
+    """Finds items by their names or ids, for tools in which people try the lists."""
     ListModels: _aio.UnaryUnaryMultiCallable[_ranker_pb2.ListModelsRequest, _ranker_pb2.ListModelsResponse]  # type: ignore[assignment]
     """What this server has loaded."""
 
@@ -105,7 +109,15 @@ class RankerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _ranker_pb2.SimilarItemsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_ranker_pb2.SimilarItemsResponse, _abc.Awaitable[_ranker_pb2.SimilarItemsResponse]]:
-        """Items like a given one, which is itself left out."""
+        """Items like a given one, or bought together with it. It is itself left out."""
+
+    @_abc_1.abstractmethod
+    def SearchItems(
+        self,
+        request: _ranker_pb2.SearchItemsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ranker_pb2.SearchItemsResponse, _abc.Awaitable[_ranker_pb2.SearchItemsResponse]]:
+        """Finds items by their names or ids, for tools in which people try the lists."""
 
     @_abc_1.abstractmethod
     def ListModels(

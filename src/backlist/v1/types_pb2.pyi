@@ -88,8 +88,9 @@ class Subject(_message.Message):
     user_id: _builtins.str
     """A user of the event log."""
     visitor_id: _builtins.str
-    """Any lasting id of the visitor, such as a cookie. It only keeps them on one side
-    of a canary. Without it, `user_id` does that, or else their first item.
+    """Any lasting id of the visitor, such as a cookie. It only keeps them in one arm
+    of an experiment or a canary. Without it, `user_id` does that. Without either
+    they are in no experiment, and a canary goes by their first item.
     """
     @_builtins.property
     def session(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -430,6 +431,216 @@ class Condition(_message.Message):
 Global___Condition: _TypeAlias = Condition  # noqa: Y015
 
 @_typing.final
+class Rules(_message.Message):
+    """What a shop wants of a list beyond relevance. Filters and blocks win over all of it.
+    A list stays full wherever the catalogue allows.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAPS_FIELD_NUMBER: _builtins.int
+    BOOSTS_FIELD_NUMBER: _builtins.int
+    PINS_FIELD_NUMBER: _builtins.int
+    DIVERSITY_FIELD_NUMBER: _builtins.int
+    diversity: _builtins.float
+    """From 0 to 1: how much an item loses for being like one above it. It needs no
+    attributes. The default is 0, and 0.5 is a good start.
+    """
+    @_builtins.property
+    def caps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cap]:
+        """At most 10."""
+
+    @_builtins.property
+    def boosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Boost]:
+        """At most 100."""
+
+    @_builtins.property
+    def pins(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pin]:
+        """At most 100. Of two for one position or for one item, the first counts."""
+
+    def __init__(
+        self,
+        *,
+        caps: _abc.Iterable[Global___Cap] | None = ...,
+        boosts: _abc.Iterable[Global___Boost] | None = ...,
+        pins: _abc.Iterable[Global___Pin] | None = ...,
+        diversity: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_diversity", b"_diversity", "diversity", b"diversity"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_diversity", b"_diversity", "boosts", b"boosts", "caps", b"caps", "diversity", b"diversity", "pins", b"pins"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__diversity: _TypeAlias = _typing.Literal["diversity"]  # noqa: Y015
+    _WhichOneofArgType__diversity: _TypeAlias = _typing.Literal["_diversity", b"_diversity"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__diversity) -> _WhichOneofReturnType__diversity | None: ...
+
+Global___Rules: _TypeAlias = Rules  # noqa: Y015
+
+@_typing.final
+class Cap(_message.Message):
+    """Limits how many items may share a value of an attribute, over all pages of a list."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTRIBUTE_FIELD_NUMBER: _builtins.int
+    AT_MOST_FIELD_NUMBER: _builtins.int
+    attribute: _builtins.str
+    """A column of the item file. An item counts for each value that it has, and one
+    with none is not limited.
+    """
+    at_most: _builtins.int
+    """At least 1. A cap of 1 on a parent's id lists one variant of each product."""
+    def __init__(
+        self,
+        *,
+        attribute: _builtins.str = ...,
+        at_most: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_most", b"at_most", "attribute", b"attribute"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cap: _TypeAlias = Cap  # noqa: Y015
+
+@_typing.final
+class Boost(_message.Message):
+    """Multiplies the scores of some items."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONDITIONS_FIELD_NUMBER: _builtins.int
+    FACTOR_FIELD_NUMBER: _builtins.int
+    factor: _builtins.float
+    """From 0.000001 to 1,000,000. Under 1 it moves the items down."""
+    @_builtins.property
+    def conditions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Condition]:
+        """An item must meet every one. At least 1, and at most 100 in all boosts."""
+
+    def __init__(
+        self,
+        *,
+        conditions: _abc.Iterable[Global___Condition] | None = ...,
+        factor: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conditions", b"conditions", "factor", b"factor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Boost: _TypeAlias = Boost  # noqa: Y015
+
+@_typing.final
+class Pin(_message.Message):
+    """Puts an item in a fixed place. It counts toward the caps, and is skipped if it would
+    break one, if the model does not know it, or if the list may not hold it.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEM_ID_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    item_id: _builtins.str
+    """The item."""
+    position: _builtins.int
+    """From 1 to 10,000, counted over all pages. A shorter list has the item at its end."""
+    def __init__(
+        self,
+        *,
+        item_id: _builtins.str = ...,
+        position: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item_id", b"item_id", "position", b"position"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pin: _TypeAlias = Pin  # noqa: Y015
+
+@_typing.final
+class Details(_message.Message):
+    """What each item of a list comes with, beside its id and its scores."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    REASONS_FIELD_NUMBER: _builtins.int
+    names: _builtins.bool
+    """Its name."""
+    reasons: _builtins.bool
+    """Why it is in the list."""
+    @_builtins.property
+    def attributes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """These columns of the item file. At most 100. An unknown one is INVALID_ARGUMENT."""
+
+    def __init__(
+        self,
+        *,
+        names: _builtins.bool = ...,
+        attributes: _abc.Iterable[_builtins.str] | None = ...,
+        reasons: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "names", b"names", "reasons", b"reasons"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Details: _TypeAlias = Details  # noqa: Y015
+
+@_typing.final
+class Placement(_message.Message):
+    """A named set of request defaults, which the store keeps. A request's own count,
+    novelty, `exclude_seen` and `diversity` replace these, and all else adds to them.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    NOVELTY_FIELD_NUMBER: _builtins.int
+    FILTER_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    DETAILS_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    """From 1 to 1,000."""
+    @_builtins.property
+    def novelty(self) -> Global___Novelty:
+        """How far to reach into the long tail."""
+
+    @_builtins.property
+    def filter(self) -> Global___Filter:
+        """Which items the list may hold."""
+
+    @_builtins.property
+    def rules(self) -> Global___Rules:
+        """Caps, boosts, pins and diversity."""
+
+    @_builtins.property
+    def details(self) -> Global___Details:
+        """What each item comes with."""
+
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+        novelty: Global___Novelty | None = ...,
+        filter: Global___Filter | None = ...,
+        rules: Global___Rules | None = ...,
+        details: Global___Details | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["details", b"details", "filter", b"filter", "novelty", b"novelty", "rules", b"rules"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "details", b"details", "filter", b"filter", "novelty", b"novelty", "rules", b"rules"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Placement: _TypeAlias = Placement  # noqa: Y015
+
+@_typing.final
 class Query(_message.Message):
     """An encoded subject. Pass it to `Rank` as it came from `Encode`."""
 
@@ -468,6 +679,7 @@ class Query(_message.Message):
     LOW_RATED_ITEM_IDS_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
     SESSION_LENGTH_FIELD_NUMBER: _builtins.int
+    VISITOR_ID_FIELD_NUMBER: _builtins.int
     model_version: _builtins.str
     """The only version whose items this vector can be compared with."""
     source: Global___Source.ValueType
@@ -480,6 +692,8 @@ class Query(_message.Message):
     """The subject's user, if the model knows them."""
     session_length: _builtins.int
     """How many of the last `seen_item_ids` are of the current visit."""
+    visitor_id: _builtins.str
+    """The subject's `visitor_id`, or else its `user_id`."""
     @_builtins.property
     def vector(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Its inner product with an item's vector retrieves the item."""
@@ -524,10 +738,11 @@ class Query(_message.Message):
         low_rated_item_ids: _abc.Iterable[_builtins.str] | None = ...,
         user_id: _builtins.str = ...,
         session_length: _builtins.int = ...,
+        visitor_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["novelty_profile", b"novelty_profile"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boosts", b"boosts", "disliked_item_ids", b"disliked_item_ids", "last_item_unknown", b"last_item_unknown", "low_rated_item_ids", b"low_rated_item_ids", "model_version", b"model_version", "novelty_profile", b"novelty_profile", "rescorer_state", b"rescorer_state", "seen_item_ids", b"seen_item_ids", "session_length", b"session_length", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "user_id", b"user_id", "vector", b"vector"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boosts", b"boosts", "disliked_item_ids", b"disliked_item_ids", "last_item_unknown", b"last_item_unknown", "low_rated_item_ids", b"low_rated_item_ids", "model_version", b"model_version", "novelty_profile", b"novelty_profile", "rescorer_state", b"rescorer_state", "seen_item_ids", b"seen_item_ids", "session_length", b"session_length", "source", b"source", "unknown_item_ids", b"unknown_item_ids", "user_id", b"user_id", "vector", b"vector", "visitor_id", b"visitor_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -565,21 +780,57 @@ class Item(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class AttributesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___AttributeValues: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___AttributeValues | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
     RELEVANCE_FIELD_NUMBER: _builtins.int
     NOVELTY_FIELD_NUMBER: _builtins.int
     PREDICTED_RATING_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    REASONS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Exactly as it stood in the event log."""
     score: _builtins.float
-    """Relevance and novelty, mixed by x. A list holds the highest scores."""
+    """Relevance and novelty, mixed by x, times any boost. Without rules a list holds
+    the highest scores. A pinned item that would not have been scored has 0.
+    """
     relevance: _builtins.float
     """The item's softmax share within the pool, from 0 to 1."""
     novelty: _builtins.float
     """By the scoring applied, from 0 to 1."""
     predicted_rating: _builtins.float
     """Set by the rating methods, on the scale of the event log."""
+    name: _builtins.str
+    """If `details` asks for names, and the item has one."""
+    @_builtins.property
+    def attributes(self) -> _containers.MessageMap[_builtins.str, Global___AttributeValues]:
+        """Those that `details` asks for, and that the item has."""
+
+    @_builtins.property
+    def reasons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reason]:
+        """If `details` asks for them: at least one, the strongest first."""
+
     def __init__(
         self,
         *,
@@ -588,13 +839,125 @@ class Item(_message.Message):
         relevance: _builtins.float = ...,
         novelty: _builtins.float = ...,
         predicted_rating: _builtins.float | None = ...,
+        name: _builtins.str | None = ...,
+        attributes: _abc.Mapping[_builtins.str, Global___AttributeValues] | None = ...,
+        reasons: _abc.Iterable[Global___Reason] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_predicted_rating", b"_predicted_rating", "predicted_rating", b"predicted_rating"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_name", b"_name", "_predicted_rating", b"_predicted_rating", "name", b"name", "predicted_rating", b"predicted_rating"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_predicted_rating", b"_predicted_rating", "id", b"id", "novelty", b"novelty", "predicted_rating", b"predicted_rating", "relevance", b"relevance", "score", b"score"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_name", b"_name", "_predicted_rating", b"_predicted_rating", "attributes", b"attributes", "id", b"id", "name", b"name", "novelty", b"novelty", "predicted_rating", b"predicted_rating", "reasons", b"reasons", "relevance", b"relevance", "score", b"score"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__name: _TypeAlias = _typing.Literal["name"]  # noqa: Y015
+    _WhichOneofArgType__name: _TypeAlias = _typing.Literal["_name", b"_name"]  # noqa: Y015
     _WhichOneofReturnType__predicted_rating: _TypeAlias = _typing.Literal["predicted_rating"]  # noqa: Y015
     _WhichOneofArgType__predicted_rating: _TypeAlias = _typing.Literal["_predicted_rating", b"_predicted_rating"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__name) -> _WhichOneofReturnType__name | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__predicted_rating) -> _WhichOneofReturnType__predicted_rating | None: ...
 
 Global___Item: _TypeAlias = Item  # noqa: Y015
+
+@_typing.final
+class AttributeValues(_message.Message):
+    """What an item has in one column of the item file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One, unless the cell holds a list."""
+
+    def __init__(
+        self,
+        *,
+        values: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AttributeValues: _TypeAlias = AttributeValues  # noqa: Y015
+
+@_typing.final
+class Reason(_message.Message):
+    """Why an item is in a list."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Reason._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        KIND_UNSPECIFIED: Reason._Kind.ValueType  # 0
+        """Not set."""
+        OWN_ITEM: Reason._Kind.ValueType  # 1
+        """One of the subject's own items adds much to its score. At most two are given."""
+        REPEAT: Reason._Kind.ValueType  # 2
+        """The subject has chosen this very item before."""
+        NEW: Reason._Kind.ValueType  # 3
+        """It has had no event yet."""
+        POPULAR: Reason._Kind.ValueType  # 4
+        """It sells well."""
+        PINNED: Reason._Kind.ValueType  # 5
+        """A rule pins it."""
+        BOOSTED: Reason._Kind.ValueType  # 6
+        """A rule raises its score."""
+        PROFILE: Reason._Kind.ValueType  # 7
+        """It suits the subject as a whole, such as by their attributes, and no one item explains it."""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
+        """The kinds of reason."""
+
+    KIND_UNSPECIFIED: Reason.Kind.ValueType  # 0
+    """Not set."""
+    OWN_ITEM: Reason.Kind.ValueType  # 1
+    """One of the subject's own items adds much to its score. At most two are given."""
+    REPEAT: Reason.Kind.ValueType  # 2
+    """The subject has chosen this very item before."""
+    NEW: Reason.Kind.ValueType  # 3
+    """It has had no event yet."""
+    POPULAR: Reason.Kind.ValueType  # 4
+    """It sells well."""
+    PINNED: Reason.Kind.ValueType  # 5
+    """A rule pins it."""
+    BOOSTED: Reason.Kind.ValueType  # 6
+    """A rule raises its score."""
+    PROFILE: Reason.Kind.ValueType  # 7
+    """It suits the subject as a whole, such as by their attributes, and no one item explains it."""
+
+    KIND_FIELD_NUMBER: _builtins.int
+    ITEM_ID_FIELD_NUMBER: _builtins.int
+    ITEM_NAME_FIELD_NUMBER: _builtins.int
+    kind: Global___Reason.Kind.ValueType
+    """The kind of reason."""
+    item_id: _builtins.str
+    """For OWN_ITEM, that item."""
+    item_name: _builtins.str
+    """Its name, if `details` asks for names."""
+    def __init__(
+        self,
+        *,
+        kind: Global___Reason.Kind.ValueType = ...,
+        item_id: _builtins.str | None = ...,
+        item_name: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_item_id", b"_item_id", "_item_name", b"_item_name", "item_id", b"item_id", "item_name", b"item_name"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_item_id", b"_item_id", "_item_name", b"_item_name", "item_id", b"item_id", "item_name", b"item_name", "kind", b"kind"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__item_id: _TypeAlias = _typing.Literal["item_id"]  # noqa: Y015
+    _WhichOneofArgType__item_id: _TypeAlias = _typing.Literal["_item_id", b"_item_id"]  # noqa: Y015
+    _WhichOneofReturnType__item_name: _TypeAlias = _typing.Literal["item_name"]  # noqa: Y015
+    _WhichOneofArgType__item_name: _TypeAlias = _typing.Literal["_item_name", b"_item_name"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__item_id) -> _WhichOneofReturnType__item_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__item_name) -> _WhichOneofReturnType__item_name | None: ...
+
+Global___Reason: _TypeAlias = Reason  # noqa: Y015

@@ -1,7 +1,7 @@
 from itertools import product
 
 from backlist import recommend_request
-from backlist_ranker.api.options import OptionsReader, read_options
+from backlist_ranker.api.options import OptionsReader
 
 
 def test_cached_options_equal_those_that_are_read_afresh(store):
@@ -18,5 +18,5 @@ def test_cached_options_equal_those_that_are_read_afresh(store):
     ]
     for count, exclude_seen, novelty in [*product((None, 5), (None, "none", "last"), novelties)] * 2:
         request = recommend_request("pnw", count=count, exclude_seen=exclude_seen, **novelty)
-        expected = read_options(manifest, request.count, request.novelty, request.filter)
+        expected = OptionsReader(manifest).read(request, request.filter)
         assert repr(reader.read(request, request.filter if exclude_seen else None)) == repr(expected)

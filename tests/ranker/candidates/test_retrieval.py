@@ -7,6 +7,7 @@ from backlist.bundle.parts import SearchIndex
 from backlist.core.arrays import Ragged
 from backlist.core.queries import Embeddings, Queries, Source
 from backlist.errors import InputError
+from backlist_ranker.candidates.filters import Eligible
 from backlist_ranker.candidates.index import Index, load_index, search_gpu
 from backlist_ranker.candidates.retrieval import Retriever
 from backlist_ranker.candidates.steering import PLAIN
@@ -22,6 +23,7 @@ class Pools:
         self.retriever, self.vectors = Retriever(index, vectors, np.zeros((len(vectors), 2), np.float32)), vectors
 
     def retrieve(self, queries, hidden, eligible, size):
+        eligible = self.retriever.everything if eligible is None else Eligible.shared(eligible)
         candidates = self.retriever.nearest(queries, hidden, eligible, size, PLAIN)
         return ScoredCandidates.best(candidates, product_logits(queries, self.vectors, candidates), size)
 

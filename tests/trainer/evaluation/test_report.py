@@ -1,11 +1,10 @@
-import os
 import re
 import subprocess
 
 import pandas as pd
 
 import backlist
-from support import program
+from support import CHROMIUM_FLAGS, program
 
 
 def test_the_report_works_offline_and_keeps_names_as_text(shop, tmp_path):
@@ -16,20 +15,7 @@ def test_the_report_works_offline_and_keeps_names_as_text(shop, tmp_path):
         shop / "train.csv", method="mc-timesvd", items=items, store=tmp_path, report=page, settings={"catch_up": False}
     )
     assert not re.search(r'<(script|link|img|iframe)|href="(?!#)|url\((?!#)', page.read_text())
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-    ]
-    flags += [
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        f"--user-data-dir={tmp_path / 'profile'}",
-        *["--no-sandbox"] * (os.geteuid() == 0),
-    ]
+    flags = ["--headless", *CHROMIUM_FLAGS, f"--user-data-dir={tmp_path / 'profile'}"]
     shown = subprocess.run(
         [program("chromium", "your system's packages"), *flags, "--dump-dom", page.as_uri()],
         capture_output=True,

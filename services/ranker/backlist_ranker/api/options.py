@@ -22,13 +22,8 @@ _EXCLUDE_SEEN: dict[int, ExcludeSeen] = {pb.Filter.NONE: "none", pb.Filter.LAST:
 SCORING_NUMBERS = {name: pb.Novelty.Scoring.Value(name.upper()) for name in _SCORINGS.values()}
 
 
-def read_options(manifest: Manifest, count: int, novelty: pb.Novelty, filter_: pb.Filter) -> Options:
-    """Returns the request's options, completed with the model's defaults."""
-    return _resolve(manifest, count, filter_.exclude_seen, filter_.repeats_only, *_novelty_fields(novelty))
-
-
 class OptionsReader:
-    """Reads options as `read_options` does, with an LRU cache, since most requests repeat a few choices."""
+    """Completes a request's options with the model's defaults. Most repeat a few choices, so it caches them."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._resolve = lru_cache(_CACHED_OPTIONS)(partial(_resolve, manifest))

@@ -1,30 +1,25 @@
 """Answers validated requests in batches. It knows neither the transport nor where the encoder runs."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from itertools import batched
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.core.arrays import Ints, Mask
-from backlist.core.ids import rows_in
+from backlist.core.arrays import Ragged
+from backlist.core.ids import UNKNOWN, positions_by_key, rows_in
 from backlist.core.queries import Queries
 from backlist.errors import BacklistError, VersionNotLoadedError
-from backlist.rpc.converters import ListRequest, ListResponse, UnknownIds, positions_by_key, read_queries
+from backlist.rpc.converters import ListRequest, ListResponse, UnknownIds, read_queries
 from backlist.rpc.subjects import read_subjects
 from backlist.v1 import ranker_pb2 as pb
-from backlist.v1.types_pb2 import Filter
+from backlist_ranker.api.responses import add_details
 from backlist_ranker.api.validation import ValidatedRecommend, ValidatedRequest
 from backlist_ranker.api.version import LoadedVersion
-from backlist_ranker.pipeline import Ranker
+from backlist_ranker.candidates.filters import Eligible, masks_per_pass
+from backlist_ranker.selection.arranging import Constraints
 from backlist_ranker.selection.dial import Lists
-from backlist_ranker.selection.options import Options
-
-# Takes the positions of the requests that ask alike, their options and their eligible items.
-MakeLists = Callable[[list[int], Options, Mask | None], Lists]
-
-_NO_FILTER = Filter()
 
 
 class Observer(Protocol):
@@ -71,13 +66,13 @@ class Recommender:
         add = batch.responses.add
         responses = [add() for group in groups for _ in group.requests]
         for positions, requests, queries, unknown, error in groups:
-            version, own_responses = requests[0].versions[0], [responses[at] for at in positions]
+            version, own_responses = requests[0].route.versions[0], [responses[at] for at in positions]
             if error and self._observer:
                 lists = sum(not request.abandoned for request in requests)
                 self._observer.encoder_failed(version.ranker.bundle, lists, error)
                 for response in own_responses:
                     response.encoder_unavailable = True
-            self._answer(version, requests, partial(_rank_some, version.ranker, queries), unknown, own_responses)
+            self._answer(version, requests, queries, unknown, own_responses)
         return batch
 
     def rank(self, requests: Sequence[ValidatedRequest[pb.RankRequest]]) -> list[pb.RankResponse]:
@@ -85,7 +80,7 @@ class Recommender:
         responses = [pb.RankResponse() for _ in requests]
         for version, own, own_responses in _by_version(requests, responses):
             queries, unknown = read_queries(version.ranker.bundle, [request.message.query for request in own])
-            self._answer(version, own, partial(_rank_some, version.ranker, queries), unknown, own_responses)
+            self._answer(version, own, queries, unknown, own_responses)
         return responses
 
     def similar_items(
@@ -96,8 +91,8 @@ class Recommender:
         for version, own, own_responses in _by_version(requests, responses):
             ids, rows = [request.message.item_id for request in own], version.ranker.bundle.catalogue.rows
             unknown = [[] if item_id in rows else [item_id] for item_id in ids]
-            make_lists = partial(_similar_to_some, version.ranker, rows_in(ids, rows))
-            self._answer(version, own, make_lists, unknown, own_responses)
+            queries = version.ranker.item_queries(rows_in(ids, rows))
+            self._answer(version, own, queries, unknown, own_responses, of_items=True)
         return responses
 
     def _encode(
@@ -115,7 +110,7 @@ class Recommender:
                 groups.append(Encoded(own_positions, own, *version.encoder.encode_messages(subjects, deadline)))
             except BacklistError as failure:
                 lags = isinstance(failure, VersionNotLoadedError)
-                if lags and all(len(request.versions) > 1 for request in own):
+                if lags and all(len(request.route.versions) > 1 for request in own):
                     # The encoder lags behind a release, so both halves use the version before it.
                     groups += self._encode(own_positions, [request.with_earlier_version() for request in own], None)
                 elif self._observer is None or (lags and any(request.message.version for request in own)):
@@ -129,43 +124,58 @@ class Recommender:
         self,
         version: LoadedVersion[Any],
         requests: Sequence[ValidatedRequest[Any]],
-        make_lists: MakeLists,
+        queries: Queries,
         unknown: UnknownIds,
         responses: Sequence[ListResponse],
+        *,
+        of_items: bool = False,
     ) -> None:
-        keys = [
-            (request.options, request.filter and request.filter.SerializeToString(), request.abandoned)
-            for request in requests
-        ]
-        for (options, _, abandoned), rows in positions_by_key(keys).items():
-            if abandoned:
-                continue
-            eligible = version.ranker.filter.eligible(requests[rows[0]].filter or _NO_FILTER)
-            lists = make_lists(rows, options, eligible)
-            own_unknown = [unknown[row] for row in rows]
-            version.writer.write(lists, own_unknown, options, [responses[row] for row in rows])
-            if self._observer:
-                events = sum([requests[row].events for row in rows])
-                self._observer.served(version.ranker.bundle, lists, events, sum(map(len, own_unknown)))
+        ranker = version.ranker
+        keys = [(request.options, request.rules, request.details, request.abandoned) for request in requests]
+        for (options, rules, details, abandoned), alike in positions_by_key(keys).items():
+            for rows in batched(() if abandoned else alike, masks_per_pass(len(ranker.bundle.catalogue)), strict=False):
+                own, own_responses = [requests[row] for row in rows], [responses[row] for row in rows]
+                own_queries = queries if len(rows) == len(queries) else queries.take(np.array(rows))
+                lists = (ranker.similar if of_items else ranker.rank)(own_queries, options, constraints_of(own))
+                own_unknown = [unknown[row] for row in rows]
+                version.writer.write(lists, own_unknown, [request.earlier for request in own], options, own_responses)
+                if details:
+                    reasons = ranker.reasons(own_queries, lists, rules, of_items=of_items) if details.reasons else None
+                    add_details(
+                        own_responses, version.details.serialized(lists.items, details, reasons), options.length
+                    )
+                if self._observer:
+                    events = sum([request.events for request in own])
+                    self._observer.served(ranker.bundle, lists, events, sum(map(len, own_unknown)))
+
+
+def constraints_of(requests: Sequence[ValidatedRequest[Any]]) -> Constraints:
+    """Returns what these requests' lists must obey. They must have one version and one set of rules."""
+    version, rules = requests[0].route.versions[0], requests[0].rules
+    if not any(request.filter or request.earlier for request in requests):
+        return Constraints(version.filter.unblocked, rules)
+    keys = [(request.filter and request.filter.SerializeToString(), *request.earlier) for request in requests]
+    numbers: dict[tuple[Any, ...], int] = {}
+    rows = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    masks = version.filter.masks([request.filter for request in dict(zip(keys, requests, strict=True)).values()])
+    earlier = None
+    if any(request.earlier for request in requests):
+        row_of = version.ranker.bundle.catalogue.rows.get
+        earlier = Ragged.of([[row_of(item_id, UNKNOWN) for item_id in request.earlier] for request in requests])
+        known = earlier.known()
+        masks[rows[known.row_of_value], known.values] = False
+    return Constraints(Eligible.of(masks, rows), rules, earlier)
 
 
 def _by_version[Message: ListRequest, Value](
     requests: Sequence[ValidatedRequest[Message]], values: Sequence[Value]
 ) -> Iterator[tuple[LoadedVersion[Any], list[ValidatedRequest[Message]], list[Value]]]:
     """Groups the requests by version, each with the value that stands beside it."""
-    for version, positions in positions_by_key([request.versions[0] for request in requests]).items():
+    for version, positions in positions_by_key([request.route.versions[0] for request in requests]).items():
         yield version, [requests[at] for at in positions], [values[at] for at in positions]
 
 
 def _without_encoder(positions: list[int], requests: list[ValidatedRecommend], error: BacklistError) -> Encoded:
-    ranker = requests[0].versions[0].ranker
+    ranker = requests[0].route.versions[0].ranker
     subjects, unknown = read_subjects(ranker.bundle, [request.message.subject for request in requests])
     return Encoded(positions, requests, ranker.blank_queries(subjects), unknown, error)
-
-
-def _rank_some(ranker: Ranker, queries: Queries, rows: list[int], options: Options, eligible: Mask | None) -> Lists:
-    return ranker.rank(queries if len(rows) == len(queries) else queries.take(np.array(rows)), options, eligible)
-
-
-def _similar_to_some(ranker: Ranker, items: Ints, rows: list[int], options: Options, eligible: Mask | None) -> Lists:
-    return ranker.similar(items[rows], options, eligible)

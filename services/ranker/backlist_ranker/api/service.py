@@ -17,11 +17,12 @@ from backlist.serving.load.admission import Call
 from backlist.serving.load.batching import MAX_JOINED, Batcher
 from backlist.serving.model_watcher import ModelWatcher
 from backlist.v1 import ranker_pb2 as pb
+from backlist_ranker.api.catalogue import describe_version, search_items
 from backlist_ranker.api.deadlines import encoder_timeout
 from backlist_ranker.api.recommender import Encoded, Recommender
 from backlist_ranker.api.validation import RequestValidator, ValidatedRecommend, ValidatedRequest
 from backlist_ranker.api.version import LoadedVersion
-from backlist_ranker.telemetry.impressions import ImpressionLog
+from backlist_ranker.telemetry.impressions import Impression, ImpressionLog
 from backlist_ranker.telemetry.monitoring import ListMonitor
 
 _ENCODER_LATE = DeadlineError("no answer from the encoder within the call's deadline")
@@ -54,6 +55,7 @@ class RankerService:
             "BatchRecommend": self._batch_recommend,
             "Rank": self._rank,
             "SimilarItems": self._similar_items,
+            "SearchItems": self._search_items,
             "ListModels": self._list_models,
         }
 
@@ -82,19 +84,12 @@ class RankerService:
     def _similar_items(self, message: pb.SimilarItemsRequest, call: Call) -> Awaitable[pb.SimilarItemsResponse]:
         return _joined_or_alone(self._validator.similar_items, self._similar_batcher, message, call)
 
+    def _search_items(self, message: pb.SearchItemsRequest, call: Call) -> Awaitable[pb.SearchItemsResponse]:
+        return call.compute(search_items, self._models.resolve(message.model)[0], message)
+
     async def _list_models(self, message: pb.ListModelsRequest, call: Call) -> pb.ListModelsResponse:
-        response = pb.ListModelsResponse()
-        for version, labels in self._models.loaded():
-            bundle = version.ranker.bundle
-            response.models.add(
-                name=bundle.model,
-                version=bundle.version,
-                labels=labels,
-                method=bundle.manifest.method,
-                items=bundle.catalogue.live_count,
-                dimensions=bundle.dimensions,
-            )
-        return response
+        loaded = self._models.loaded()
+        return pb.ListModelsResponse(models=[describe_version(own.ranker.bundle, labels) for own, labels in loaded])
 
     def _recommend_joined(self, request: ValidatedRecommend) -> Awaitable[pb.RecommendResponse]:
         result = self._recommend_batcher.submit(request)
@@ -158,8 +153,15 @@ class RankerService:
             response.request_id = next(self._request_ids)
         if self._impressions:
             pairs = zip(requests, responses, strict=True)
-            sent = [(request.message.model, response) for request, response in pairs if not request.abandoned]
-            self._impressions.write(sent)
+            self._impressions.write(
+                [_impression(request, response) for request, response in pairs if not request.abandoned]
+            )
+
+
+def _impression(request: ValidatedRequest[Any], response: ListResponse) -> Impression:
+    message, route, subject = request.message, request.route, request.subject
+    visitor, manifest = subject.visitor_id or subject.user_id, route.versions[0].ranker.bundle.manifest
+    return Impression(message.model, message.placement, visitor, route.assignment, manifest, response)
 
 
 async def _joined_or_alone[Message: ListRequest, Response: ListResponse](

@@ -3,17 +3,23 @@
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import cycle, repeat
 
 import numpy as np
 
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
+from backlist.core.ids import positions_by_key
 from backlist.core.queries import Embeddings
 from backlist.core.topk import dot, push
+from backlist_ranker.candidates.filters import Eligible
 from backlist_ranker.candidates.index import Index
 from backlist_ranker.candidates.steering import Tilt
 
-# A filter that passes one item in n needs about n times the candidates; this is the margin on that.
+# A filter that passes one item in n needs about n times the candidates; this is the largest margin on that.
 _FILTER_MARGIN = 2
+# A filter that takes away no more items than this is treated like a history.
+_FEW_ITEMS = 256
+_EXACT = (0, 0)
 # A search's depth is rounded up to a step of this geometric ladder, so that most queries of a batch share one.
 _FIRST_STEP, _DEPTH_STEP = 1.2, 1.4
 
@@ -53,26 +59,24 @@ class Retriever:
         """`offsets` is [items, 2]. An index that is wider than the vectors has them as its last dimensions."""
         self._index, self._item_vectors, self._offsets = index, item_vectors, offsets
         self._has_offsets = index.shape[1] > item_vectors.shape[1]
-        self._indexed = np.zeros(len(item_vectors), bool)
-        self._indexed[index.rows] = True
+        indexed = np.zeros(len(item_vectors), bool)
+        indexed[index.rows] = True
+        self.everything = Eligible.shared(indexed)
 
-    def nearest(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int, tilt: Tilt) -> Candidates:
+    def nearest(self, queries: Embeddings, hidden: Ragged, eligible: Eligible, size: int, tilt: Tilt) -> Candidates:
         """Returns each query's boosted items, and enough others to hold its `size` largest tilted inner products.
 
         It searches the index where that gives enough, and scans every eligible item where it does not. How deep a query
         searches depends on that query alone, so its candidates are the same in any batch.
         """
         wanted, indexed = math.ceil(size * self._index.oversample), len(self._index.rows)
-        choices = indexed if eligible is None else int(np.count_nonzero(eligible))
-        fetched = wanted if eligible is None else math.ceil(_FILTER_MARGIN * wanted * indexed / max(choices, 1))
         # A very long history is rarely all near the top, and gets exact search if it is.
-        extras = np.minimum(hidden.lengths + queries.boosted.lengths, max(256, indexed // 64))
+        extras = np.minimum(hidden.lengths + queries.boosted.lengths, max(_FEW_ITEMS, indexed // 64))
 
-        def search(queries: Embeddings, hidden: Ragged, depth: int) -> Candidates:
-            if 4 * depth >= choices:
-                return self.exact(queries, hidden, eligible, size, tilt)
-            # What a filter leaves is further down, where scores lie closer than the index can tell: all of it stays.
-            most = wanted if eligible is None else depth
+        def search(queries: Embeddings, hidden: Ragged, eligible: Eligible, plan: tuple[int, int]) -> Candidates:
+            if plan == _EXACT:
+                return self._exact(queries, hidden, eligible, wanted, tilt)
+            depth, most = plan
             proposed = self._index.search(
                 tilted(queries.vectors, tilt) if self._has_offsets else queries.vectors, depth
             )
@@ -80,25 +84,20 @@ class Retriever:
             if found.min() >= wanted:
                 return candidates
             short = np.flatnonzero(found < wanted)
-            scanned = self.exact(queries.take(short), hidden.take(short), eligible, size, tilt)
+            scanned = self._exact(queries.take(short), hidden.take(short), eligible.take(short), wanted, tilt)
             return Candidates.gathered([(np.arange(len(found)), candidates), (short, scanned)], len(found))
 
-        depths = [_depth(fetched, extra) for extra in extras.tolist()]
-        if min(depths) == max(depths):
-            return search(queries, hidden, depths[0])
-        groups = {depth: np.flatnonzero(np.equal(depths, depth)) for depth in set(depths)}
-        parts = [(rows, search(queries.take(rows), hidden.take(rows), depth)) for depth, rows in groups.items()]
-        return Candidates.gathered(parts, len(depths))
+        choices = cycle([eligible.counts[row] for row in eligible.rows.tolist()])
+        plans = list(map(_plan, repeat(wanted), repeat(indexed), choices, extras.tolist()))
+        if min(plans) == max(plans):
+            return search(queries, hidden, eligible, plans[0])
+        groups = ((plan, np.array(rows)) for plan, rows in positions_by_key(plans).items())
+        parts = [
+            (rows, search(queries.take(rows), hidden.take(rows), eligible.take(rows), plan)) for plan, rows in groups
+        ]
+        return Candidates.gathered(parts, len(plans))
 
-    def exact(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None, size: int, tilt: Tilt) -> Candidates:
-        """Does as `nearest`, by a scan of every eligible item."""
-        choices = self._index.rows if eligible is None else np.flatnonzero(eligible)
-        skipped = hidden.beside(queries.boosted)
-        items = (self._item_vectors, self._offsets, *tilt)
-        best = _scan(queries.vectors, *items, choices, skipped.values, skipped.offsets, size)
-        return self._permitted(queries, best, hidden, eligible, size)[0]
-
-    def boosted(self, queries: Embeddings, hidden: Ragged, eligible: Mask | None) -> Candidates:
+    def boosted(self, queries: Embeddings, hidden: Ragged, eligible: Eligible) -> Candidates:
         """Returns just each query's permitted boosted items."""
         return self._permitted(queries, np.full((1, 1), -1), hidden, eligible, 0)[0]
 
@@ -106,18 +105,24 @@ class Retriever:
         """Returns just these items, [queries, items], so a boosted item that is not one of them stays out."""
         boosted = queries.boosted
         others = boosted.where((items[boosted.row_of_value] != boosted.values[:, np.newaxis]).all(1))
-        return self._permitted(queries, items, others, None, items.shape[1])[0]
+        return self._permitted(queries, items, others, self.everything, items.shape[1])[0]
 
-    def first_of(self, order: Ints, hidden: Ragged, eligible: Mask | None, size: int) -> Candidates:
+    def first_of(self, order: Ints, hidden: Ragged, eligible: Eligible, size: int) -> Candidates:
         """Returns, for each query, the first `size` permitted items of one order of the items."""
         return self._permitted(Embeddings.blank(len(hidden), 0), order[np.newaxis], hidden, eligible, size)[0]
 
+    def _exact(self, queries: Embeddings, hidden: Ragged, eligible: Eligible, size: int, tilt: Tilt) -> Candidates:
+        """Does as `nearest`, by a scan of every eligible item."""
+        skipped, items = hidden.beside(queries.boosted), (self._item_vectors, self._offsets, *tilt)
+        best = _scan(queries.vectors, *items, eligible.masks, eligible.rows, skipped.values, skipped.offsets, size)
+        return self._permitted(queries, best, hidden, eligible, size)[0]
+
     def _permitted(
-        self, queries: Embeddings, proposed: Ints, hidden: Ragged, eligible: Mask | None, most: int
+        self, queries: Embeddings, proposed: Ints, hidden: Ragged, eligible: Eligible, most: int
     ) -> tuple[Candidates, Ints]:
-        boosted, allowed = queries.boosted, self._indexed if eligible is None else eligible
+        boosted = (queries.boosted.values, queries.boosted.offsets, queries.boosts)
         items, offsets, boosts, found = _permitted(
-            proposed, boosted.values, boosted.offsets, queries.boosts, hidden.values, hidden.offsets, allowed, most
+            proposed, *boosted, hidden.values, hidden.offsets, eligible.masks, eligible.rows, most
         )
         return Candidates(Ragged(items, offsets), boosts), found
 
@@ -143,12 +148,17 @@ def _tilted(vectors: Floats, bias_weight: float, novelty_weight: float) -> Float
 
 
 @lru_cache(4096)
-def _depth(fetched: int, extra: int) -> int:
-    """Returns the first step of the ladder that leaves room for `extra` candidates to be skipped."""
-    depth = math.ceil(_FIRST_STEP * fetched)
-    while depth < fetched + extra:
+def _plan(wanted: int, indexed: int, choices: int, extra: int) -> tuple[int, int]:
+    """Returns how deep to search so that `extra` candidates can be skipped, and how many permitted ones to keep."""
+    sparsity, is_filtered = indexed / max(choices, 1), indexed - choices > _FEW_ITEMS
+    needed = extra + (
+        wanted * sparsity * min(sparsity**2, _FILTER_MARGIN) if is_filtered else wanted + indexed - choices
+    )
+    depth = math.ceil(_FIRST_STEP * wanted)
+    while depth < needed:
         depth = math.ceil(_DEPTH_STEP * depth)
-    return depth
+    # What a filter leaves is further down, where scores lie closer than the index can tell: all of it stays.
+    return _EXACT if 4 * depth >= choices else (depth, depth if is_filtered else wanted)
 
 
 @kernel
@@ -159,7 +169,8 @@ def _permitted(
     all_boosts: Floats,
     hidden: Ints,
     hidden_offsets: Ints,
-    eligible: Mask,
+    masks: Mask,
+    mask_rows: Ints,
     most: int,
 ) -> tuple[Ints, Ints, Floats, Ints]:
     """Keeps each query's permitted boosted items, and the first `most` permitted ones of its row of `proposed`.
@@ -169,8 +180,9 @@ def _permitted(
     count = len(hidden_offsets) - 1
     items, boosts = np.empty(len(boosted) + count * most, np.int64), np.empty(len(boosted) + count * most, np.float32)
     offsets, found, end = np.zeros(count + 1, np.int64), np.zeros(count, np.int64), 0
-    skipped = np.zeros(len(eligible), np.bool_)
+    skipped = np.zeros(masks.shape[1], np.bool_)
     for row in range(count):
+        eligible = masks[mask_rows[row % len(mask_rows)]]
         _mark(skipped, hidden, hidden_offsets, row, True)
         for position in range(boosted_offsets[row], boosted_offsets[row + 1]):
             item = boosted[position]
@@ -197,18 +209,21 @@ def _scan(
     offsets: Floats,
     bias_weight: float,
     novelty_weight: float,
-    choices: Ints,
+    masks: Mask,
+    mask_rows: Ints,
     skip: Ints,
     skip_offsets: Ints,
     size: int,
 ) -> Ints:
-    """Finds each query's `size` largest tilted products among the choices that it does not skip, padded with -1."""
+    """Finds each query's `size` largest tilted products among the eligible, unskipped items, padded with -1."""
     best, products = np.full((len(vectors), size), -1, np.int64), np.empty(size, np.float32)
-    skipped = np.zeros(len(item_vectors), np.bool_)
+    skipped, choices, count = np.zeros(len(item_vectors), np.bool_), np.empty(len(item_vectors) + 1, np.int32), 0
     for row in range(len(vectors)):
+        if row == 0 or mask_rows[row % len(mask_rows)] != mask_rows[(row - 1) % len(mask_rows)]:
+            count = _list_flagged(masks[mask_rows[row % len(mask_rows)]], choices)
         _mark(skipped, skip, skip_offsets, row, True)
         kept = 0
-        for item in choices:
+        for item in choices[:count]:
             if not skipped[item]:
                 offset = np.float32(bias_weight * offsets[item, 0] + novelty_weight * offsets[item, 1])
                 product = dot(vectors, row, item_vectors, item) + offset
@@ -216,6 +231,18 @@ def _scan(
                     kept = push(best[row], products, kept, item, product)
         _mark(skipped, skip, skip_offsets, row, False)
     return best
+
+
+@kernel
+def _list_flagged(flags: Mask, items: Array) -> int:
+    """Writes the flagged items into `items`, and counts them. It skips eight at a time where none is flagged."""
+    words, count = flags[: len(flags) // 8 * 8].view(np.uint64), np.uint64(0)
+    for word in range(len(words) + 1):
+        if word == len(words) or words[word]:
+            for item in range(np.uint64(8 * word), np.uint64(min(8 * word + 8, len(flags)))):
+                items[count] = item
+                count += np.uint64(flags[item])
+    return int(count)
 
 
 @kernel

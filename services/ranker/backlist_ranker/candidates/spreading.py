@@ -6,6 +6,7 @@ import numpy as np
 
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
 from backlist.core.topk import push
+from backlist_ranker.candidates.filters import Eligible
 from backlist_ranker.candidates.retrieval import Candidates
 from backlist_ranker.candidates.steering import Tilt
 
@@ -57,7 +58,7 @@ class Proposals(NamedTuple):
     tilt: Tilt
     offsets: Floats  # [items, 2]
     hidden: Ragged
-    eligible: Mask
+    eligible: Eligible
 
 
 def spread(
@@ -70,7 +71,18 @@ def spread(
     extra, weight, knee, tilt, item_offsets, hidden, eligible = proposals
     own = (candidates.items.values, candidates.items.offsets, candidates.boosts)
     items, offsets, boosts, scores = _spread(
-        *sources, *table, *own, hidden.values, hidden.offsets, eligible, extra, weight, knee, item_offsets, *tilt
+        *sources,
+        *table,
+        *own,
+        hidden.values,
+        hidden.offsets,
+        eligible.masks,
+        eligible.rows,
+        extra,
+        weight,
+        knee,
+        item_offsets,
+        *tilt,
     )
     return Candidates(Ragged(items, offsets), boosts), scores
 
@@ -88,7 +100,8 @@ def _spread(
     given_boosts: Floats,
     hidden: Ints,
     hidden_offsets: Ints,
-    eligible: Mask,
+    masks: Mask,
+    mask_rows: Ints,
     extra: int,
     term_weight: float,
     knee: float,
@@ -100,7 +113,7 @@ def _spread(
     room = len(given) + count * extra + 1
     items, boosts, scores = np.empty(room, np.int64), np.zeros(room, np.float32), np.empty(room, np.float32)
     offsets, end = np.zeros(count + 1, np.int64), 0
-    totals, touched = np.zeros(len(eligible), np.float32), np.empty(len(eligible) + 1, np.uint32)
+    totals, touched = np.zeros(masks.shape[1], np.float32), np.empty(masks.shape[1] + 1, np.uint32)
     for row in range(count):
         own = slice(source_offsets[row], source_offsets[row + 1])
         reached = touched[: _accumulate(sources[own], weights[own], columns, row_offsets, strengths, totals, touched)]
@@ -113,6 +126,7 @@ def _spread(
             items[end], boosts[end], scores[end], totals[item] = item, given_boosts[position], totals[item] * scale, 0
             end += 1
         if extra:
+            eligible = masks[mask_rows[row % len(mask_rows)]]
             keys = _rough_log1p(sums * np.float32(scale / knee)) if knee else np.sqrt(sums)
             for place, item in enumerate(reached):
                 offset = bias_weight * item_offsets[item, 0] + novelty_weight * item_offsets[item, 1]

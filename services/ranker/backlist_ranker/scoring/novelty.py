@@ -51,6 +51,11 @@ class NoveltyScorer:
         shares, log_percents = _softmax(pool.logits, pool.sizes, ranking.temperature)
         return ScoreTerms(shares, values, log_percents, np.log(100 * values))
 
+    def log_percent_shifts(self, pool: ScoredCandidates) -> Floats:
+        """Returns, for each pool, what its softmax adds to a tempered logit to make it `ln(100 p)`."""
+        temperature = self._bundle.manifest.ranking.temperature
+        return _softmax(pool.logits, pool.sizes, temperature)[1][:, 0] - pool.logits[:, 0] / np.float32(temperature)
+
 
 @kernel
 def _softmax(logits: Floats, sizes: Ints, temperature: float) -> tuple[Floats, Floats]:

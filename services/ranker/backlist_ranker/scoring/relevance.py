@@ -36,6 +36,11 @@ class ScoredCandidates:
         items = candidates.items
         return cls(*_best_tilted(items.values, logits, items.offsets, size, offsets, tilt.novelty))
 
+    @classmethod
+    def blank(cls, count: int, width: int) -> ScoredCandidates:
+        """Makes empty pools."""
+        return cls(np.zeros((count, width), np.int64), np.zeros((count, width), np.float32), np.zeros(count, np.int64))
+
     def reordered(self, logits: Floats, size: int) -> ScoredCandidates:
         """Keeps the `size` best of each row by other logits, [queries, pool]."""
         width = self.items.shape[1]
@@ -51,6 +56,14 @@ class ScoredCandidates:
         logits = (self.logits - self.logits[:, :1]) * factors[:, np.newaxis].astype(np.float32)
         return ScoredCandidates(self.items, logits, self.sizes)
 
+    def widened(self, width: int) -> ScoredCandidates:
+        """Returns the same pools, with room for this many items."""
+        if width == self.items.shape[1]:
+            return self
+        wide = ScoredCandidates.blank(len(self.sizes), width)
+        wide.replace(np.arange(len(self.sizes)), self)
+        return wide
+
     def as_candidates(self) -> Candidates:
         """Returns the pools' items, without boosts, to be scored anew."""
         items = self.items[self.filled]
@@ -63,8 +76,9 @@ class ScoredCandidates:
         return ScoredCandidates.best(union, union.boosts, int(union.items.lengths.max(initial=1)))
 
     def replace(self, rows: Array, others: ScoredCandidates) -> None:
-        """Overwrites these rows."""
-        self.items[rows], self.logits[rows], self.sizes[rows] = others.items, others.logits, others.sizes
+        """Overwrites these rows with pools that are no wider."""
+        own = (rows, slice(others.items.shape[1]))
+        self.items[own], self.logits[own], self.sizes[rows] = others.items, others.logits, others.sizes
 
     @property
     def filled(self) -> Mask:

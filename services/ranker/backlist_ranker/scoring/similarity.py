@@ -20,7 +20,7 @@ class Similarity:
 
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
-        self._vectors, self._weights = bundle.items.vectors, bundle.items.similarity_weights**2
+        self.item_vectors, self.weights = bundle.items.vectors, bundle.items.similarity_weights**2
 
     def depth(self, size: int) -> int:
         """Returns how many of the largest inner products it needs to see for a pool of this size."""
@@ -28,17 +28,18 @@ class Similarity:
 
     def vectors(self, items: Ints) -> Floats:
         """Returns the query vector of each item."""
-        return self._vectors[items] * self._weights
+        return self.item_vectors[items] * self.weights
 
     def logits(self, items: Ints, queries: Embeddings, candidates: Candidates) -> Floats:
         """Returns each candidate's scaled cosine with its row's item, whose query is in `queries`."""
-        lengths = self._lengths[candidates.items.values] * np.repeat(self._lengths[items], candidates.items.lengths)
+        lengths = self.lengths[candidates.items.values] * np.repeat(self.lengths[items], candidates.items.lengths)
         scale = np.float32(_LOGITS_PER_COSINE * self._bundle.manifest.ranking.temperature)
-        logits = product_logits(queries, self._vectors, candidates)
+        logits = product_logits(queries, self.item_vectors, candidates)
         logits /= np.maximum(lengths, np.float32(1e-12))
         return logits * scale
 
     @cached_property
-    def _lengths(self) -> Floats:
-        lengths: Floats = np.sqrt(np.einsum("id,id,d->i", self._vectors, self._vectors, self._weights))
+    def lengths(self) -> Floats:
+        """The length of each item's vector, as the cosine weighs its dimensions."""
+        lengths: Floats = np.sqrt(np.einsum("id,id,d->i", self.item_vectors, self.item_vectors, self.weights))
         return lengths

@@ -37,10 +37,15 @@ def select(
     pool: ScoredCandidates, terms: ScoreTerms, sources: Ints, x: float, count: int, by_relevance: bool = False
 ) -> Lists:
     """Chooses the `count` best of each pool. Ties go to the more relevant, and the fallback is not reranked."""
-    xs = np.where(sources == _FALLBACK, 1.0, x)
+    xs = applied_xs(sources, x)
     arrays = (terms.relevance, terms.novelty, terms.relevance_term, terms.novelty_term)
     items, numbers = _select(pool.items, pool.sizes, arrays, xs, count, by_relevance)
     return Lists(items, numbers[0], numbers[1], numbers[2], np.minimum(pool.sizes, count), xs, sources)
+
+
+def applied_xs(sources: Ints, x: float) -> Array:
+    """Returns each query's x, which is 1 for the fallback."""
+    return np.where(sources == _FALLBACK, 1.0, x)
 
 
 def ranks_by_x(pool: ScoredCandidates, terms: ScoreTerms, sources: Ints, rows: Ints, places: Ints, xs: Array) -> Array:

@@ -5,6 +5,7 @@ import numpy as np
 from backlist.bundle import Bundle
 from backlist.bundle.manifest import Budget
 from backlist.core.arrays import Array, Ints, Mask, Ragged, kernel
+from backlist_ranker.candidates.filters import Eligible
 from backlist_ranker.candidates.retrieval import Candidates, Retriever
 from backlist_ranker.scoring.relevance import ScoredCandidates
 from backlist_ranker.selection.options import Options
@@ -21,13 +22,13 @@ class Fallback:
         overall = catalogue.clicks / catalogue.clicks[live].sum()
         self._shares = np.where(self._tail, np.minimum(self._shares, overall), self._shares)
         order = np.argsort(-self._logits, kind="stable")
-        self._order, self._tail_order = order[live[order]], order[self._tail[order]]
+        self.order, self._tail_order = order[live[order]], order[self._tail[order]]
 
-    def bestsellers(self, hidden: Ragged, eligible: Mask | None, size: int) -> Candidates:
+    def bestsellers(self, hidden: Ragged, eligible: Eligible, size: int) -> Candidates:
         """Returns the permitted items that sold best lately, best first."""
-        return self._retriever.first_of(self._order, hidden, eligible, size)
+        return self._retriever.first_of(self.order, hidden, eligible, size)
 
-    def pools(self, hidden: Ragged, eligible: Mask | None, size: int) -> ScoredCandidates:
+    def pools(self, hidden: Ragged, eligible: Eligible, size: int) -> ScoredCandidates:
         """Returns pools of those bestsellers."""
         return self._scored(self.bestsellers(hidden, eligible, size), size)
 
@@ -35,7 +36,7 @@ class Fallback:
         """Says whether these options let the fallback give up any hits."""
         return bool(self._budgets) and (options.mode is not None or options.x < 1)
 
-    def lists(self, hidden: Ragged, eligible: Mask | None, options: Options) -> ScoredCandidates:
+    def lists(self, hidden: Ragged, eligible: Eligible, options: Options) -> ScoredCandidates:
         """Returns pools as long as the lists, in which the weakest bestsellers have made way for the tail's best.
 
         A mode spends its own budget. An explicit x spends (1 - x) / 2 of the hits.

@@ -24,6 +24,7 @@ class Options(NamedTuple):
     pool_x: float = 1.0  # The pool holds the best items at this x. At 1 they are the most relevant.
     repeats_only: bool = False
     kind_xs: tuple[float, ...] = ()  # The x for each of `KINDS`, if any needs a higher one than `x`.
+    complements: bool = False  # Whether `SimilarItems` lists what is bought with the item.
 
     def at(self, x: float) -> Options:
         """Returns the options of one kind of subject, whose x this is."""

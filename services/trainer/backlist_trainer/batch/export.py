@@ -3,6 +3,7 @@
 import re
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +12,15 @@ import pyarrow.parquet
 
 from backlist.bundle import Bundle
 from backlist.core.arrays import Ints
+from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Queries, Source, Subjects
 from backlist.errors import InputError
 from backlist.host.temporary import temporary_folder
-from backlist.v1.ranker_pb2 import RecommendRequest
-from backlist_encoder.encoder import Encoder
-from backlist_ranker.api.options import read_options
-from backlist_ranker.pipeline import Ranker
+from backlist_ranker.api.details import Details
+from backlist_ranker.api.recommender import constraints_of
+from backlist_ranker.api.validation import ValidatedRecommend
+from backlist_ranker.api.version import LoadedVersion
+from backlist_ranker.selection.reasons import first_reasons
 from backlist_trainer.batch.threads import in_passes
 from backlist_trainer.dataset.cases import Numbering, whole_sessions
 from backlist_trainer.dataset.events import NONE, EventLog
@@ -45,14 +48,11 @@ def logged_sessions(bundle: Bundle, log: EventLog) -> tuple[Subjects, Keys]:
     return Numbering.of(log, bundle).subjects(subjects), keys
 
 
-def write_lists(
-    path: Path, ranker: Ranker, encoder: Encoder, request: RecommendRequest, subjects: Subjects, keys: Keys
-) -> None:
-    """Writes each subject's list, with the options of `request`. The file appears only once it is whole."""
-    is_csv = path.suffix.lower() == ".csv"
-    options = read_options(ranker.bundle.manifest, request.count, request.novelty, request.filter)
-    ranker.filter.check(request.filter)
-    eligible = ranker.filter.eligible(request.filter)
+def write_lists(path: Path, request: ValidatedRecommend, subjects: Subjects, keys: Keys) -> None:
+    """Writes each subject's list, as `request` asks. The file appears only once it is whole."""
+    is_csv, version, options = path.suffix.lower() == ".csv", request.route.versions[0], request.options
+    ranker, constraints, details = version.ranker, constraints_of([request]), request.details
+    facts = {name: _texts(values, is_csv) for name, values in _facts(version, details).items()}
     item_ids, sources = (
         _texts(list(ranker.bundle.catalogue.ids), is_csv),
         pa.array([source.name for source in Source]),
@@ -60,17 +60,30 @@ def write_lists(
     key_columns = {name: _texts(values, is_csv) for name, values in keys.items()}
 
     def work(queries: Queries, rows: Ints) -> pa.Table:
-        lists = ranker.rank(queries, options, eligible)
+        lists = ranker.rank(queries, options, constraints)
         owners, places = filled = np.nonzero(np.arange(options.length) < lists.sizes[:, np.newaxis])
         columns = {name: column.take(rows[owners]) for name, column in key_columns.items()}
         columns |= {"rank": places + 1, "item_id": item_ids.take(lists.items[filled]), "score": lists.scores[filled]}
         columns |= {"relevance": lists.relevance[filled], "novelty": lists.novelty[filled]}
         if lists.ratings is not None:
             columns["predicted_rating"] = pa.array(lists.ratings[filled], mask=lists.sources[owners] == Source.FALLBACK)
-        return pa.table({**columns, "source": sources.take(lists.sources[owners] - 1)})
+        columns["source"] = sources.take(lists.sources[owners] - 1)
+        if details and details.reasons:
+            reasons = ranker.reasons(queries, lists, request.rules)
+            kinds, own_items = first_reasons(reasons.causes[filled], reasons.own_items[filled][:, 0])
+            columns["reason"] = pa.array(kinds, pa.string())
+            columns["reason_item_id"] = item_ids.take(pa.array(own_items, mask=own_items == UNKNOWN))
+        # A column of the item file may be called "score" too.
+        return pa.table(
+            columns
+            | {
+                f"item_{name}" if name in columns else name: own.take(lists.items[filled])
+                for name, own in facts.items()
+            }
+        )
 
     with temporary_folder(path.parent, ".backlist-") as folder:
-        unfinished, parts = folder / path.name, map(pa.concat_tables, in_passes(encoder, subjects, work))
+        unfinished, parts = folder / path.name, map(pa.concat_tables, in_passes(version.encoder, subjects, work))
         first = next(parts)
         with (pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter)(
             str(unfinished), first.schema
@@ -78,6 +91,16 @@ def write_lists(
             for table in chain([first], parts):
                 writer.write_table(table)
         unfinished.replace(path)
+
+
+def _facts(version: LoadedVersion[Any], details: Details | None) -> Keys:
+    """Returns each item's name and attributes, as far as they are asked for. Several values are joined by `|`."""
+    catalogue, facts = version.ranker.bundle.catalogue, Keys()
+    if details and details.names:
+        facts["name"] = catalogue.names or [None] * len(catalogue)
+    for name in details.attributes if details else ():
+        facts[name] = ["|".join(version.filter.attributes[name].of(item)) or None for item in range(len(catalogue))]
+    return facts
 
 
 def _texts(values: list[str | None], is_csv: bool) -> pa.Array:

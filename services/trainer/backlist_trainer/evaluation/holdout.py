@@ -1,6 +1,6 @@
 """Evaluates a stored model on a log of later events."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +12,14 @@ from backlist.core.choices import Audience, ExcludeSeen, Scoring
 from backlist.core.ids import UNKNOWN
 from backlist.errors import InputError
 from backlist.limits import DEFAULT_COUNT
+from backlist_ranker.api.recommender import constraints_of
+from backlist_ranker.api.validation import ValidatedRecommend
 from backlist_ranker.selection.options import resolve_options
 from backlist_trainer.dataset.cases import Cases, Numbering, make_cases
 from backlist_trainer.dataset.events import EventLog
 from backlist_trainer.dataset.feedback import rated_below
 from backlist_trainer.dataset.visitors import without_outliers
+from backlist_trainer.evaluation.metrics import Listed
 from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.evaluation.sampled import sample_negatives, sampled_predictions
 from backlist_trainer.evaluation.summary import FULL_RANKING, Sweep, summarise, sweep
@@ -32,6 +35,16 @@ class Protocol:
     x: float | None = None
     exclude_seen: ExcludeSeen | None = None
     negatives: int | None = None  # Rank each target among this many sampled items, not among all.
+    placement: ValidatedRecommend | None = None  # A request whose lists get a row of their own.
+
+    def with_placement(self, request: ValidatedRecommend) -> Protocol:
+        """Returns the protocol under which the other rows compare with this request's."""
+        if self.negatives:
+            raise InputError("a placement's rules need the whole catalogue, so it takes no --negatives")
+        options = request.options
+        return replace(
+            self, count=options.length, scoring=options.scoring, exclude_seen=options.exclude_seen, placement=request
+        )
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,7 @@ class Evaluation:
 
     results: Results
     predictions: Predictions
+    others: dict[str, Listed] = field(default_factory=dict)  # The lists of any row that is no x and no baseline.
 
     @cached_property
     def sweep(self) -> Sweep:
@@ -93,7 +107,18 @@ def evaluate(
     catalogue = bundle.catalogue
     known = None if known_ids is None else np.isin(np.arange(len(catalogue)), catalogue.rows_of(known_ids))
     ranking = f"{protocol.negatives} sampled negatives" if protocol.negatives else FULL_RANKING
+    others: dict[str, Listed] = {}
+    if request := protocol.placement:
+        others[f"placement {request.message.placement}"] = predictions.constrained(
+            request.options, constraints_of([request])
+        )
     results = summarise(
-        predictions, f"{split}, {ranking}", count=options.length, scoring=options.scoring, x=protocol.x, known=known
+        predictions,
+        f"{split}, {ranking}",
+        count=options.length,
+        scoring=options.scoring,
+        x=protocol.x,
+        known=known,
+        others=others,
     )
-    return Evaluation(results, predictions)
+    return Evaluation(results, predictions, others)

@@ -17,6 +17,7 @@ from backlist_encoder.encoder import Encoder
 from backlist_ranker.pipeline import Ranker
 from backlist_ranker.scoring.novelty import ScoreTerms
 from backlist_ranker.scoring.relevance import ScoredCandidates
+from backlist_ranker.selection.arranging import Constraints
 from backlist_ranker.selection.dial import Lists, ranks_by_x, select
 from backlist_ranker.selection.options import Options
 from backlist_trainer.batch.threads import EncodedSubjects, in_passes
@@ -119,13 +120,17 @@ class Predictions:
     def served(self, options: Options) -> Ranked:
         """Returns the very lists that a server would give."""
         if options not in self._served:
-
-            def work(queries: Queries, _: Ints) -> Ranked:
-                lists = self.ranker.rank(queries, options)
-                return Ranked(lists.items, lists.sizes)
-
-            self._served[options] = self.encoded.joined(work)
+            self._served[options] = self.constrained(options, None)
         return self._served[options]
+
+    def constrained(self, options: Options, constraints: Constraints | None) -> Ranked:
+        """Does as `served`, under a filter and rules that are the same for every case."""
+
+        def work(queries: Queries, _: Ints) -> Ranked:
+            lists = self.ranker.rank(queries, options, constraints)
+            return Ranked(lists.items, lists.sizes)
+
+        return self.encoded.joined(work)
 
     def lists(self, scoring: Scoring, count: int, xs: Sequence[float]) -> Iterator[Lists]:
         """Yields the lists at each of these falling xs, without a retrieval for each. The fallback stays as at 1."""

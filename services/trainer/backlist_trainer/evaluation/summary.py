@@ -1,5 +1,7 @@
 """Sums a model's predictions up: at x = 1, in each mode and along the whole dial, beside the baselines."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from backlist.bundle.metrics import RELEVANCE_ONLY, Estimate, Results, SweepPoint
@@ -53,12 +55,13 @@ def summarise(
     x: float | None = None,
     known: Mask | None = None,
     every_metric: bool = True,
+    others: Mapping[str, Listed] | None = None,
 ) -> Results:
-    """Measures the lists at x = 1, in each mode and at any other `x`. Sampled negatives have no baselines."""
+    """Measures the lists at x = 1, in each mode, at any other `x`, and `others`. Sampled ones get no baselines."""
     scoring = scoring or predictions.bundle.manifest.ranking.scoring
     metrics, cases = predictions.metrics, predictions.cases
     xs = dial_positions(predictions, scoring, count) | ({} if x is None else {f"x={x:g}": x})
-    lists = named_lists(predictions, scoring, count, xs, baselines=not predictions.sampled)
+    lists = named_lists(predictions, scoring, count, xs, baselines=not predictions.sampled) | {**(others or {})}
     figures = {
         name: metrics.everything(own, known) if every_metric else metrics.accuracy(own) for name, own in lists.items()
     }

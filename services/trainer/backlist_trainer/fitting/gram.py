@@ -41,11 +41,20 @@ def ridged(plain: Array) -> Floats:
 
 
 def gram_rows(
-    histories: Ragged, items: int, rows: range, width: int, each: Callable[..., Iterable[Any]] = map
+    histories: Ragged,
+    items: int,
+    rows: range,
+    width: int,
+    each: Callable[..., Iterable[Any]] = map,
+    weights: Floats | None = None,
 ) -> Iterator[Rows]:
-    """Yields these rows, a few at a time and at most `width` entries of each. `each` may map on several threads."""
+    """Yields these rows, a few at a time and at most `width` entries of each. `each` may map on several threads.
+
+    Each history counts by its `weights`, or else by its length's discount.
+    """
     users = Ragged.grouped(histories.values, histories.row_of_value, items)
-    tables = (histories.values, histories.offsets, users.values, users.offsets, discounts(histories), discounts(users))
+    weights = discounts(histories) if weights is None else weights
+    tables = (histories.values, histories.offsets, users.values, users.offsets, weights, discounts(users))
     starts = rows[::_ROWS_PER_PASS]
     return map(Rows._make, each(partial(_gram_rows, *tables, width), starts, [*starts[1:], rows.stop]))
 

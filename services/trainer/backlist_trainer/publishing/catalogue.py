@@ -96,7 +96,7 @@ def build_contents(
         clicks=clicks,
         reach=reach,
         rarities=novelty.rarity(reach, int(np.count_nonzero(distinct.lengths))),
-        recent_popularity=recent_popularity(log, repeats == 0, *_ages(log))[items].astype(np.float32),
+        recent_popularity=recent_popularity(log, repeats == 0, *event_ages(log))[items].astype(np.float32),
         names=table.names or (list(map(dataset.item_names.get, ids)) if dataset.item_names else None),
         attributes=table.attributes,
     )
@@ -159,7 +159,7 @@ def half_life_of(log_seconds: float) -> float:
     return max(min(_HALF_LIFE_SHARE * log_seconds, _HALF_LIFE_SECONDS), 1)
 
 
-def _ages(log: EventLog) -> tuple[Array, float]:
+def event_ages(log: EventLog) -> tuple[Array, float]:
     """Returns each event's age and the half-life: in seconds, or else in sessions."""
     if log.times is not None:
         return log.times.max() - log.times, half_life_of(float(np.ptp(log.times)))

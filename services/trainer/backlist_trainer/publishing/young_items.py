@@ -67,4 +67,4 @@ def _best(bundle: Bundle, among: Mask, subjects: EncodedSubjects) -> ScoredCandi
     index = ExactIndex.of(bundle, among)
     index.oversample = _OVERSAMPLE
     ranker, exclude_seen = Ranker(bundle, index=index), bundle.manifest.ranking.exclude_seen
-    return subjects.joined(lambda queries, _: ranker.pool(queries, DEFAULT_COUNT, exclude_seen, among))
+    return subjects.joined(lambda queries, _: ranker.pool(queries, DEFAULT_COUNT, exclude_seen))

@@ -61,8 +61,10 @@ def features(ranker: Ranker, cases: Cases, neighbours: NeighbourTerm | None, con
     by_content = [Content(replace(content, weight=1, decay=decay)) for decay in _DECAYS] if content else []
 
     def work(queries: Queries, rows: Ints) -> tuple[Array, ...]:
-        evidence = ranker.evidence(queries, queries.hidden(exclude_seen), None, PLAIN)
-        candidates = ranker.retriever.nearest(queries.embeddings, evidence.hidden, None, _BY_PRODUCT, PLAIN)
+        evidence = ranker.evidence(queries, queries.hidden(exclude_seen), ranker.retriever.everything, PLAIN)
+        candidates = ranker.retriever.nearest(
+            queries.embeddings, evidence.hidden, evidence.eligible, _BY_PRODUCT, PLAIN
+        )
         profiles = [(own, own.profiles(evidence)) for own in by_content]
         # A term's first and last variants differ most, and propose for all of them.
         for own, profile in profiles[:: len(_DECAYS) - 1]:
@@ -70,7 +72,9 @@ def features(ranker: Ranker, cases: Cases, neighbours: NeighbourTerm | None, con
         for table in by_neighbours[:: max(len(by_neighbours) - 1, 1)]:
             candidates = table.propose(evidence, candidates, _BY_TERM)[0]
         if neighbours:
-            candidates = candidates.merged(ranker.fallback.bestsellers(evidence.hidden, None, _BESTSELLERS))
+            candidates = candidates.merged(
+                ranker.fallback.bestsellers(evidence.hidden, evidence.eligible, _BESTSELLERS)
+            )
         items = candidates.items
         columns = np.stack(
             [

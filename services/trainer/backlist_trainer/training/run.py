@@ -35,6 +35,7 @@ from backlist_trainer.methods.suitability import objection
 from backlist_trainer.publishing.assembly import Assembler
 from backlist_trainer.publishing.calibration import calibrate, calibrate_kind, kind_figures, operating_points, reachable
 from backlist_trainer.publishing.catalogue import Unfitted, idle_items, live_items
+from backlist_trainer.publishing.complements import complements
 from backlist_trainer.publishing.not_products import not_products
 from backlist_trainer.training.checkpoints import StoredCheckpoint
 from backlist_trainer.training.compute import Compute
@@ -119,6 +120,7 @@ class Run:
                 progress("Building the index", None, "")
                 final = building.result().bundle
                 final.amend(mode_xs=measured.mode_xs, kind_xs=measured.kind_xs, calibration=measured.calibration)
+        final.complements = complements(final.catalogue, log)
         metrics = TrainingMetrics(
             **figures.model_dump(),
             catalogue=self._catalogue_facts(final, predictions),

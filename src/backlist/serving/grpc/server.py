@@ -1,22 +1,12 @@
-"""Runs one server process: its port, health checks, reflection, a watch on the store and a graceful stop."""
+"""Runs a gRPC server: its port, its services, health checks and reflection."""
 
 import asyncio
-import gc
-import logging
-import multiprocessing
-import signal
-import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
 
 import grpc
-import uvloop
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from backlist.errors import NotFoundError
-from backlist.host.system import stop_other_threads_preempting
 from backlist.limits import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES
 from backlist.security import read_pem
 from backlist.serving.auth import ServerCredentials
@@ -24,49 +14,49 @@ from backlist.serving.grpc.health import health_status
 from backlist.serving.grpc.interceptor import add_service
 from backlist.serving.invoke import Invoker, Service
 from backlist.serving.load.admission import Admission
-from backlist.serving.model_watcher import ModelWatcher
-from backlist.serving.settings import ServerSettings, address, bind
+from backlist.serving.settings import ServerSettings, bind
 
-logger = logging.getLogger(__name__)
-
-# A stopping server cancels what is left once it has had no work for this long: only stalled callers remain.
-DRAIN_SECONDS = 10
-_LONGEST_DRAIN_SECONDS = 3600
 _FLOOD_CALLS = 1024
 # Callers look a name up again when a connection ends, and only then find new replicas.
 CONNECTION_SECONDS = 120
-_READINESS_SECONDS = 0.2
 # gRPC's queue counts as empty after this many ticks in a row without an arrival.
 _TICK_SECONDS, _QUIET_TICKS, _MOST_TICKS, _HOLD_SECONDS = 0.01, 20, 200, 0.05
 
-# Takes the port whenever the server becomes ready, and None whenever it stops being so.
-Announce = Callable[[int | None], None]
-# Returns why the server is not ready, or None.
-Problem = Callable[[], str | None]
 
+class GrpcServer:
+    """Offers services by way of an invoker. Make it inside the event loop."""
 
-def serve(
-    services: Sequence[Service],
-    models: ModelWatcher[Any],
-    settings: ServerSettings,
-    announce: Announce,
-    problem: Problem = lambda: None,
-) -> None:
-    """Serves until SIGTERM or SIGINT, then finishes the calls in progress."""
+    def __init__(self, services: Sequence[Service], invoker: Invoker, settings: ServerSettings) -> None:
+        self.server = server = grpc.aio.server(options=server_options(settings))
+        self.checks, self._invoker = health.aio.HealthServicer(), invoker
+        health_pb2_grpc.add_HealthServicer_to_server(self.checks, server)
+        for service in services:
+            add_service(server, service, invoker)
+        self._names = [service.descriptor.full_name for service in services]
+        reflection.enable_server_reflection([*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        tls = _tls(settings.credentials)
+        add_port = server.add_insecure_port if tls is None else lambda at: server.add_secure_port(at, tls)
+        self.port = bind(add_port, settings.host, settings.port)
 
-    def any_problem() -> str | None:
-        return problem() if models.complete() else "a model that it should serve has not loaded"
+    async def set_ready(self, ready: bool) -> None:
+        """Sets what the health check says of each service."""
+        for name in ("", *self._names):
+            await self.checks.set(name, health_status(ready))
 
-    models.refresh(with_previous=False)
-    if not models.loaded():
-        raise NotFoundError(f"{settings.store} holds no model that loads: `backlist train` publishes one")
-    gc.freeze()  # The id maps are large and lasting: a collection that walked them would stall a call.
-    stopped = threading.Event()
-    threading.Thread(target=models.watch, args=(settings.poll_seconds, stopped), daemon=True).start()
-    try:
-        uvloop.run(_serve(services, settings, announce, any_problem))
-    finally:
-        stopped.set()
+    async def take_in_queued_calls(self, admission: Admission) -> None:
+        """Empties gRPC's own queue, whose calls a stop would cancel, and whose length it does not tell."""
+        first, quiet = admission.arrivals, 0
+        # In ticks and not in seconds, since nothing arrives while the event loop is busy.
+        for _ in range(_MOST_TICKS):
+            before = admission.arrivals
+            await asyncio.sleep(_TICK_SECONDS)
+            quiet = quiet + 1 if admission.arrivals == before else 0
+            if quiet == _QUIET_TICKS or admission.arrivals > first + _FLOOD_CALLS:
+                break
+        # Callers may still be sending. Without work to do, the event loop takes their calls in as fast as they come.
+        release = self._invoker.hold_new_calls()
+        await asyncio.sleep(_HOLD_SECONDS)
+        asyncio.get_running_loop().call_later(_TICK_SECONDS, release.set)
 
 
 def server_options(settings: ServerSettings) -> list[tuple[str, int]]:
@@ -94,77 +84,3 @@ def _tls(credentials: ServerCredentials) -> grpc.ServerCredentials | None:
     if not (key and certificate):
         return None
     return grpc.ssl_server_credentials([(key, certificate)], authority, bool(authority))
-
-
-async def _serve(services: Sequence[Service], settings: ServerSettings, announce: Announce, problem: Problem) -> None:
-    server, admission = grpc.aio.server(options=server_options(settings)), Admission(settings.max_pending)
-    invoker = Invoker(settings.credentials, admission)
-    checks = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    for service in services:
-        add_service(server, service, invoker)
-    names = [service.descriptor.full_name for service in services]
-    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    credentials = _tls(settings.credentials)
-    add_port = server.add_insecure_port if credentials is None else lambda at: server.add_secure_port(at, credentials)
-    port = bind(add_port, settings.host, settings.port)
-
-    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, stopping.set)
-    if parent := multiprocessing.parent_process():
-        # A worker does not outlive its supervisor.
-        loop.add_reader(parent.sentinel, stopping.set)
-
-    async def set_health(reason: str | None) -> None:
-        for name in ("", *names):
-            await checks.set(name, health_status(reason is None))
-
-    def report(reason: str | None) -> None:
-        if reason:
-            logger.error("listening on %s, but not ready: %s", address(settings.host, port), reason)
-        announce(None if reason else port)
-
-    await set_health(reason := problem())
-    await server.start()
-    stop_other_threads_preempting()
-    report(reason)
-    while not stopping.is_set():
-        if reason != (reason := problem()):
-            await set_health(reason)
-            report(reason)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stopping.wait(), _READINESS_SECONDS)
-
-    if parent:
-        loop.remove_reader(parent.sentinel)
-    await checks.enter_graceful_shutdown()
-    announce(None)
-    await asyncio.sleep(settings.shutdown_delay)
-    await _drain(server, invoker, admission)
-
-
-async def _drain(server: grpc.aio.Server, invoker: Invoker, admission: Admission) -> None:
-    """Stops the server once its calls are answered.
-
-    Stopping cancels the calls in gRPC's own queue, whose length it does not tell, so they are taken in first.
-    """
-    first, quiet = admission.arrivals, 0
-    # In ticks and not in seconds, since nothing arrives while the event loop is busy.
-    for _ in range(_MOST_TICKS):
-        before = admission.arrivals
-        await asyncio.sleep(_TICK_SECONDS)
-        quiet = quiet + 1 if admission.arrivals == before else 0
-        if quiet == _QUIET_TICKS or admission.arrivals > first + _FLOOD_CALLS:
-            break
-    # Callers may still be sending. Without work to do, the event loop takes their calls in as fast as they come.
-    release = invoker.hold_new_calls()
-    await asyncio.sleep(_HOLD_SECONDS)
-    asyncio.get_running_loop().call_later(_TICK_SECONDS, release.set)
-    stopped = asyncio.create_task(server.stop(_LONGEST_DRAIN_SECONDS))
-    while not stopped.done():
-        before = admission.slices
-        await asyncio.wait([stopped], timeout=DRAIN_SECONDS)
-        if admission.slices == before:
-            await server.stop(None)
-            await stopped

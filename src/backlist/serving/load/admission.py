@@ -73,6 +73,11 @@ class Call:
         self._started: list[Future[Any]] = []
 
     @property
+    def is_light(self) -> bool:
+        """Whether all of the call's work has been on the event loop."""
+        return self._light
+
+    @property
     def holds_memory(self) -> bool:
         """Whether the call is large enough to count against the memory budget."""
         return self._memory > 0
@@ -113,9 +118,7 @@ class Call:
         done, size = [], 0
         async for part in parts:
             if (size := size + len(part)) > limits.MAX_RESPONSE_BYTES:
-                raise OverloadError(
-                    f"the response is over the limit of {limits.MAX_RESPONSE_BYTES // 2**20} MiB: send smaller batches"
-                )
+                raise OverloadError(limits.RESPONSE_TOO_LARGE)
             self.reserve_memory(2 * len(part))  # Joining copies it.
             done.append(part)
         return b"".join(done)

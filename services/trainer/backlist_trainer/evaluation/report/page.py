@@ -31,7 +31,10 @@ def write_report(path: Path, evaluation: Evaluation) -> None:
     """Writes the report of an evaluation as one HTML file."""
     results, predictions = evaluation.results, evaluation.predictions
     xs = {name: figures.x for name, figures in results.results.items() if figures.x is not None}
-    lists = named_lists(predictions, results.scoring, results.count, xs, baselines=not predictions.sampled)
+    lists = (
+        named_lists(predictions, results.scoring, results.count, xs, baselines=not predictions.sampled)
+        | evaluation.others
+    )
     live = predictions.bundle.catalogue.live
     clicks = predictions.bundle.catalogue.clicks[live]
     shown = {

@@ -1,0 +1,141 @@
+"""Picks items from the top of a ranking, within caps and by maximal marginal relevance."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
+from backlist.core.topk import dot
+from backlist_ranker.selection.rules import Caps
+
+# An item is compared with this many of those that were taken before this pick began.
+_LATEST_TAKEN = 100
+
+
+class Ranking(NamedTuple):
+    """Holds each row's candidates, best first. Row r is the entries from `starts[r]` to `stops[r]`."""
+
+    items: Ints  # [entries]
+    values: Floats  # [entries]
+    starts: Ints
+    stops: Ints
+
+    @classmethod
+    def of(cls, items: Ragged) -> Ranking:
+        """Makes a ranking that has only an order."""
+        return cls(items.values, np.zeros(len(items.values), np.float32), items.offsets[:-1], items.offsets[1:])
+
+
+class Likeness(NamedTuple):
+    """Holds what the cosine of two items is worked out from."""
+
+    vectors: Floats  # [items, dimensions]
+    weights: Floats  # [dimensions]
+    lengths: Floats  # [items]
+
+
+def pick(
+    ranking: Ranking, wanted: Ints, taken: Ragged, caps: Caps, likeness: Likeness, diversity: float = 0.0
+) -> Ragged:
+    """Returns the entries that each row picks, in turn. Its `taken` items are skipped, and count toward the caps."""
+    return Ragged(*_pick(*ranking, wanted, taken.values, taken.offsets, *caps, *likeness, diversity))
+
+
+def close_full_groups(masks: Mask, taken: Ragged, caps: Caps) -> None:
+    """Clears, in each row's mask, its taken items and those for which they leave no room."""
+    _close_full_groups(masks, taken.values, taken.offsets, *caps)
+
+
+@kernel
+def _pick(
+    items: Ints,
+    values: Floats,
+    starts: Ints,
+    stops: Ints,
+    wanted: Ints,
+    taken: Ints,
+    taken_offsets: Ints,
+    groups: Ints,
+    group_offsets: Ints,
+    limits: Ints,
+    vectors: Floats,
+    weights: Floats,
+    lengths: Floats,
+    diversity: float,
+) -> tuple[Ints, Ints]:
+    """An entry's worth only falls as others are picked, so it is brought up to date only when it might win."""
+    picked, offsets, end = np.empty(wanted.sum(), np.int64), np.zeros(len(starts) + 1, np.int64), 0
+    counts, is_taken = np.zeros(len(limits), np.int32), np.zeros(len(lengths), np.bool_)
+    compared, closest = np.zeros(len(items), np.int32), np.zeros(len(items), np.float32)
+    above = np.empty((_LATEST_TAKEN + wanted.max() if diversity else 0, len(weights)), np.float32)  # Unit vectors.
+    for row in range(len(starts)):
+        own, first, stop, size = taken[taken_offsets[row] : taken_offsets[row + 1]], starts[row], stops[row], 0
+        for at, item in enumerate(own):
+            _count(item, 1, counts, is_taken, groups, group_offsets)
+            if diversity and at >= len(own) - _LATEST_TAKEN:
+                size = _append_unit(above, size, item, vectors, weights, lengths)
+        scale = (1 - diversity) / max(values[first] - values[stop - 1], 1e-6) if stop > first else 0.0
+        while end - offsets[row] < wanted[row]:
+            best, best_worth = -1, -np.inf
+            for entry in range(first, stop):
+                item, bound = items[entry], scale * values[entry]
+                if bound <= best_worth:
+                    break
+                if is_taken[item] or not _fits(item, counts, groups, group_offsets, limits):
+                    first += entry == first
+                    continue
+                while compared[entry] < size and bound - diversity * closest[entry] > best_worth:
+                    cosine = dot(above, compared[entry], vectors, item) / max(lengths[item], 1e-12)
+                    closest[entry], compared[entry] = max(closest[entry], cosine), compared[entry] + 1
+                if bound - diversity * closest[entry] > best_worth:
+                    best, best_worth = entry, bound - diversity * closest[entry]
+            if best < 0:
+                break
+            picked[end], end = best, end + 1
+            _count(items[best], 1, counts, is_taken, groups, group_offsets)
+            if diversity:
+                size = _append_unit(above, size, items[best], vectors, weights, lengths)
+        offsets[row + 1] = end
+        for item in own:
+            _count(item, -1, counts, is_taken, groups, group_offsets)
+        for entry in picked[offsets[row] : end]:
+            _count(items[entry], -1, counts, is_taken, groups, group_offsets)
+    return picked[:end], offsets
+
+
+@kernel
+def _close_full_groups(
+    masks: Mask, taken: Ints, taken_offsets: Ints, groups: Ints, group_offsets: Ints, limits: Ints
+) -> None:
+    for row in range(len(masks)):
+        counts, is_taken = np.zeros(len(limits), np.int32), np.zeros(masks.shape[1], np.bool_)
+        for item in taken[taken_offsets[row] : taken_offsets[row + 1]]:
+            _count(item, 1, counts, is_taken, groups, group_offsets)
+        for item in range(np.uint64(0), np.uint64(masks.shape[1])):
+            closed = is_taken[item]
+            for entry in range(np.uint64(group_offsets[item]), np.uint64(group_offsets[item + np.uint64(1)])):
+                closed |= counts[np.uint64(groups[entry])] >= limits[np.uint64(groups[entry])]
+            masks[row, item] &= not closed
+
+
+@kernel
+def _count(item: int, step: int, counts: Array, is_taken: Mask, groups: Ints, group_offsets: Ints) -> None:
+    is_taken[item] = step > 0
+    for entry in range(group_offsets[item], group_offsets[item + 1]):
+        counts[groups[entry]] += step
+
+
+@kernel
+def _fits(item: int, counts: Array, groups: Ints, group_offsets: Ints, limits: Ints) -> bool:
+    fits = True
+    for entry in range(group_offsets[item], group_offsets[item + 1]):
+        fits &= counts[groups[entry]] < limits[groups[entry]]
+    return fits
+
+
+@kernel
+def _append_unit(units: Floats, size: int, item: int, vectors: Floats, weights: Floats, lengths: Floats) -> int:
+    scale = np.float32(1 / max(lengths[item], 1e-12))
+    for dimension in range(len(weights)):
+        units[size, dimension] = vectors[item, dimension] * weights[dimension] * scale
+    return size + 1

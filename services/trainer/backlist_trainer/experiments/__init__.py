@@ -1,0 +1,1 @@
+"""Judges an experiment, from the servers' impression logs and an event log."""
