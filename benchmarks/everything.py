@@ -16,6 +16,7 @@ WITH_DATA = (
     "terms",
     "pasts",
     "updates",
+    "storefront",
     "nights",
     "workers",
     "interfaces",

@@ -1,16 +1,19 @@
-"""A gRPC load generator that costs little: prepared HTTP/2 frames on a plain socket, to loopback only.
+"""Load generators that cost little: prepared HTTP/2 frames or HTTP requests on plain sockets, to loopback only.
 
 A gRPC client in Python would cost more than the server does, and h2load sends one request over and over.
 Every run is bounded in time, and every answer's status is checked.
 """
 
+import re
 import select
 import socket
 import struct
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import cycle
 
 import hpack
 
@@ -99,5 +102,32 @@ def run_load(
                     latency = time.perf_counter() - open_calls.pop(stream)
                     outcome.latencies += [latency] if status == "0" else []
             received = received[at:]
+    outcome.statuses.update(["unanswered"] * len(open_calls))
+    return outcome
+
+
+def run_http_load(port: int, path: str, requests: Sequence[bytes], seconds: float, concurrency: int = 1) -> Outcome:
+    """Keeps one call open on each of `concurrency` connections."""
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: ".encode()
+    calls = cycle([b"%s%d\r\n\r\n%s" % (head, len(request), request) for request in requests])
+    outcome = Outcome(seconds)
+    open_calls: dict[socket.socket, tuple[float, bytes]] = {}
+    with ExitStack() as stack:
+        free = [stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(concurrency)]
+        start = time.perf_counter()
+        while (now := time.perf_counter()) < start + seconds or (open_calls and now < start + seconds + 5):
+            while free and now < start + seconds:
+                (connection := free.pop()).sendall(next(calls))
+                open_calls[connection] = (now, b"")
+            for connection in select.select(list(open_calls), [], [], 1)[0]:
+                sent, received = open_calls.pop(connection)
+                headers, _, body = (received := received + connection.recv(2**20)).partition(b"\r\n\r\n")
+                if not (length := re.search(rb"Content-Length: (\d+)\r", headers)) or len(body) < int(length[1]):
+                    open_calls[connection] = (sent, received)
+                    continue
+                outcome.statuses[status := headers[9:12].decode()] += 1
+                outcome.latencies += [time.perf_counter() - sent] if status == "200" else []
+                outcome.answers += [body] if len(outcome.latencies) % 50 == 1 else []
+                free.append(connection)
     outcome.statuses.update(["unanswered"] * len(open_calls))
     return outcome

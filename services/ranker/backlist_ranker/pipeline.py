@@ -28,7 +28,7 @@ from backlist_ranker.selection.reasons import Explainer, Reasons
 from backlist_ranker.selection.rules import Rules
 
 _FALLBACK = Source.FALLBACK.value
-_LENDERS = 10
+_LENDERS = 3
 
 
 class Ranker:

@@ -39,22 +39,25 @@ class NoveltyScorer:
             "long_tail": bundle.long_tail.novelty,
         }
 
+    def values(self, items: Ints, profiles: Floats, scoring: Scoring) -> Floats:
+        """Returns the novelty of items, [queries, items]. `profiles` is [queries, 2], as in `Queries`."""
+        if scoring != "personalized":
+            return self._by_item[scoring].take(items)
+        mean, spread, width = profiles[:, :1], profiles[:, 1:], self._bundle.manifest.ranking.width
+        match = novelty.rarity_match(self._bundle.catalogue.rarities[items], mean, spread, width)
+        values: Floats = np.maximum(self._scales[items] * match, np.float32(novelty.NOVELTY_FLOOR))
+        return values
+
     def terms(self, pool: ScoredCandidates, profiles: Floats, scoring: Scoring) -> ScoreTerms:
-        """Scores the pools. `profiles` is [queries, 2], as in `Queries`."""
-        ranking = self._bundle.manifest.ranking
-        if scoring == "personalized":
-            mean, spread = profiles[:, :1], profiles[:, 1:]
-            match = novelty.rarity_match(self._bundle.catalogue.rarities[pool.items], mean, spread, ranking.width)
-            values = np.maximum(self._scales[pool.items] * match, np.float32(novelty.NOVELTY_FLOOR))
-        else:
-            values = self._by_item[scoring].take(pool.items)
-        shares, log_percents = _softmax(pool.logits, pool.sizes, ranking.temperature)
+        """Scores the pools."""
+        values = self.values(pool.items, profiles, scoring)
+        shares, log_percents = _softmax(pool.logits, pool.sizes, self.temperature)
         return ScoreTerms(shares, values, log_percents, np.log(100 * values))
 
-    def log_percent_shifts(self, pool: ScoredCandidates) -> Floats:
-        """Returns, for each pool, what its softmax adds to a tempered logit to make it `ln(100 p)`."""
-        temperature = self._bundle.manifest.ranking.temperature
-        return _softmax(pool.logits, pool.sizes, temperature)[1][:, 0] - pool.logits[:, 0] / np.float32(temperature)
+    @property
+    def temperature(self) -> float:
+        """What a logit is divided by before the softmax."""
+        return self._bundle.manifest.ranking.temperature
 
 
 @kernel

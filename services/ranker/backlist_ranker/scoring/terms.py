@@ -11,7 +11,7 @@ from backlist_ranker.candidates.filters import Eligible
 from backlist_ranker.candidates.retrieval import Candidates
 from backlist_ranker.candidates.spreading import Proposals, SparseRows, spread
 from backlist_ranker.candidates.steering import Tilt
-from backlist_ranker.scoring.pairs import Pairs
+from backlist_ranker.scoring.effects import Effects
 
 # Only a history's latest items count, and only while they weigh this much, which bounds a request's work.
 _LATEST_ITEMS, _LATEST_CONTENT, _LEAST_WEIGHT = 500, 50, 0.01
@@ -62,15 +62,12 @@ class Neighbours:
         logits: Floats = np.log1p(scores * np.float32(1 / _KNEE)) * np.float32(self.part.weight)
         return logits
 
-    def effects(self, evidence: Evidence, pairs: Pairs) -> Floats:
-        """Returns what each listed item's term would lose without each of its subject's items."""
-        sources = evidence.weighted(self.part.decay, _LATEST_ITEMS)
-        shares = pairs.shares(
-            sources, _entries(*self._table, pairs.sources.values, pairs.rows, pairs.listed, len(evidence.offsets))
-        )
-        listed = Candidates(pairs.flat, np.zeros(pairs.listed.size, np.float32))
-        scores = self.propose(evidence, listed, 0)[1].reshape(pairs.listed.shape)[pairs.rows]
-        return self.logits(scores) - self.logits(scores * (1 - shares))
+    def explain(self, evidence: Evidence, effects: Effects) -> None:
+        """Adds what each listed item's term would lose without each of its subject's items."""
+        history, listed = evidence.weighted(self.part.decay, _LATEST_ITEMS), effects.flat
+        candidates = Candidates(listed, np.zeros(len(listed.values), np.float32))
+        scores = spread(history, self._table, candidates, evidence.proposals(0, self.part.weight, _KNEE))[1]
+        effects.add_logarithmic(history, self._table, self.part.weight, scores * np.float32(1 / _KNEE))
 
 
 class Content:
@@ -103,14 +100,11 @@ class Content:
         size = self.part.vocabulary_size
         return _content_logits(*profiles, *self._vectors, self._weights, items.values, items.offsets, size)
 
-    def effects(self, evidence: Evidence, pairs: Pairs) -> Floats:
-        """Returns what each listed item's term would lose without each of its subject's items."""
-        alone = self.logits(self._vectors.take(pairs.sources.values), pairs.flat.take(pairs.rows))
-        history = evidence.weighted(self.part.decay, _LATEST_CONTENT)
-        shares = pairs.shares(history, np.square(alone).reshape(-1, pairs.listed.shape[1]))
-        terms = self.logits(self.profiles(evidence), pairs.flat).reshape(pairs.listed.shape)[pairs.rows]
-        effects: Floats = terms * (1 - np.sqrt(1 - shares))
-        return effects
+    def explain(self, evidence: Evidence, effects: Effects) -> None:
+        """Adds what each listed item's term would lose without each of its subject's items."""
+        history, size = evidence.weighted(self.part.decay, _LATEST_CONTENT), self.part.vocabulary_size
+        terms = self.logits(SparseRows(*_summed(*history, *self._vectors, size)), effects.flat)
+        effects.add_root(history, self._vectors, size, terms)
 
 
 class Terms:
@@ -138,25 +132,12 @@ class Terms:
             logits += self._biases.take(candidates.items.values)
         return candidates, logits
 
-    def effects(self, evidence: Evidence, pairs: Pairs) -> list[Floats]:
-        """Returns the effects, [own items, places], of each term that reads a subject's items."""
-        return [term.effects(evidence, pairs) for term in (self._neighbours, self._content) if term]
-
-
-@kernel
-def _entries(
-    columns: Array, offsets: Ints, values: Floats, sources: Ints, rows: Ints, listed: Ints, items: int
-) -> Floats:
-    """Looks up a sparse table's entry for each source and each item of the list in its row."""
-    entries, dense = np.empty((len(sources), listed.shape[1]), np.float32), np.zeros(items, np.float32)
-    for at, source in enumerate(sources):
-        for entry in range(np.uint64(offsets[source]), np.uint64(offsets[source + 1])):
-            dense[np.uint32(columns[entry])] = values[entry]
-        for place in range(listed.shape[1]):
-            entries[at, place] = dense[listed[rows[at], place]]
-        for entry in range(np.uint64(offsets[source]), np.uint64(offsets[source + 1])):
-            dense[np.uint32(columns[entry])] = 0
-    return entries
+    def explain(self, evidence: Evidence, effects: Effects) -> None:
+        """Adds the effects of each term that reads a subject's items."""
+        if self._neighbours:
+            self._neighbours.explain(evidence, effects)
+        if self._content:
+            self._content.explain(evidence, effects)
 
 
 @kernel

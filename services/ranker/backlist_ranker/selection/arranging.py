@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
-from backlist.core.ids import UNKNOWN
 from backlist.core.queries import Queries
 from backlist_ranker.candidates.filters import Eligible, masks_per_pass
 from backlist_ranker.scoring.novelty import NoveltyScorer
@@ -15,7 +14,7 @@ from backlist_ranker.scoring.relevance import ScoredCandidates
 from backlist_ranker.scoring.similarity import Similarity
 from backlist_ranker.selection.dial import Lists, applied_xs
 from backlist_ranker.selection.fallback import Fallback
-from backlist_ranker.selection.greedy import Likeness, Ranking, close_full_groups, pick
+from backlist_ranker.selection.greedy import Likeness, Ranking, close_full_groups, keep_pins, pick
 from backlist_ranker.selection.options import Options
 from backlist_ranker.selection.rules import Rules
 
@@ -23,6 +22,7 @@ from backlist_ranker.selection.rules import Rules
 DEPTH = 4
 # A list that caps leave short is retrieved for this often. Then bestsellers that fit fill it, which bounds the work.
 _ROUNDS, _BOOST_ROUNDS = 5, 3
+_NO_BOOSTS = np.empty(0, np.float32)
 
 # Returns the pools of some queries among their eligible items, with up to this many in each.
 type Retrieve = Callable[[Queries, Options, Eligible, int], ScoredCandidates]
@@ -43,9 +43,15 @@ class Constraints:
         return Constraints(self.eligible.take(rows), self.rules, self.earlier and self.earlier.take(rows))
 
 
+class _Scored(NamedTuple):
+    ranking: Ranking  # The pools by their boosted scores' logarithms.
+    numbers: Floats  # [3, entries of the ranking]: scores, relevance and novelty.
+    lowest: Floats  # [queries], the logarithm of each pool's lowest score before any boost.
+
+
 class _Picks(NamedTuple):
     items: Ragged
-    numbers: Floats  # [3, len(items.values)]: scores, relevance and novelty.
+    numbers: Floats  # [3, len(items.values)]
 
     def beside(self, others: _Picks) -> _Picks:
         order = self.items.order_beside(others.items)
@@ -84,46 +90,35 @@ class _Arrangement:
         self._rows, self._xs = np.arange(len(queries)), applied_xs(queries.embeddings.sources, options.x)
         if options.repeats_only:
             self._eligible = Eligible.of(self._masks(self._eligible, self._rows) & self._own_items())
-        self._pool = retrieve(queries, options, self._eligible, DEPTH * options.pool)
         # Every later pool's relevance is a share of the first one's total, so that all scores compare.
-        self._shifts = arranger.novelty.log_percent_shifts(self._pool)
+        self._log_totals = np.full(len(queries), np.nan)
 
     def lists(self) -> Lists:
-        earlier, length = self._earlier.known(), self._options.length
-        pins, slots = self._pins(earlier)
-        taken = earlier.beside(pins.items)
-        wanted = np.maximum(length - pins.items.where(slots < length).lengths, 0)
-        picks = found = self._round(self._pool, self._eligible, wanted, taken)
+        options, pool = (
+            self._options,
+            self._retrieve(self._queries, self._options, self._eligible, DEPTH * self._options.pool),
+        )
+        first = self._scored(pool)
+        pins, slots, wanted = self._pins()
+        taken = self._earlier.known().beside(pins)
+        picks, has_more = self._round(pool, first, self._eligible, wanted, taken), pool.sizes > 0
         for number in range(_ROUNDS + 1):
-            # A round that has found nothing has run out of items.
-            missing = (wanted - picks.items.lengths) * (
-                (found.items.lengths > 0) | ((number == 0) & (self._pool.sizes > 0))
-            )
-            if not missing.any():
+            if not (missing := (wanted - picks.items.lengths) * has_more).any():
                 break
             found = self._refill(missing, taken.beside(picks.items), with_bestsellers=number == _ROUNDS)
-            picks = picks.beside(found)
-        own = (picks.items.values, picks.items.offsets, picks.numbers)
-        items, numbers, sizes = _interleaved(*own, pins.items.values, pins.items.offsets, pins.numbers, slots, length)
+            picks, has_more = picks.beside(found), found.items.lengths > 0
+        own = (picks.items.values, picks.items.offsets, picks.numbers, pins.values, pins.offsets, slots)
+        items, numbers, sizes = _interleaved(
+            *own, first.ranking.items, first.ranking.offsets, first.numbers, options.length
+        )
         return Lists(items, numbers[0], numbers[1], numbers[2], sizes, self._xs, self._queries.embeddings.sources)
 
-    def _pins(self, earlier: Ragged) -> tuple[_Picks, Ints]:
-        """Returns the pins that each list may hold and that keep the caps, and their slots on this page."""
-        rules, rows, pool = self._rules, self._rows, self._pool
-        if not (count := len(rules.pinned)):
-            return _Picks(Ragged.empty(len(rows)), np.empty((3, 0), np.float32)), rules.positions
-        pins = Ragged(np.tile(rules.pinned, len(rows)), np.arange(0, count * len(rows) + 1, count))
-        allowed = self._eligible.masks[self._eligible.rows_of(len(rows))[:, np.newaxis], rules.pinned].ravel()
-        allowed &= ~pins.found_in(self._queries.hidden(self._options.exclude_seen))
-        pins = pins.where(allowed)
-        kept = pick(Ranking.of(pins), pins.lengths, earlier, rules.caps, self._arranger.likeness)
-        items, owners = kept.renumbered(pins.values), kept.row_of_value
-        slots = rules.positions[np.flatnonzero(allowed)[kept.values] % count] - self._earlier.lengths[owners]
-        pooled = Ragged(
-            np.where(pool.filled, pool.items, UNKNOWN).ravel(), np.arange(0, pool.items.size + 1, pool.items.shape[1])
-        )
-        places = items.places_in(pooled)
-        return _Picks(items, self._scored(pool)[0].reshape(3, -1).take(places, axis=1) * (places >= 0)), slots
+    def _pins(self) -> tuple[Ragged, Ints, Ints]:
+        """Returns the pins that each list may hold, their slots on this page, and how many slots they leave."""
+        rules, earlier, length = self._rules, self._earlier, self._options.length
+        if not len(rules.pinned):
+            return Ragged.empty(len(self._rows)), rules.positions, np.full(len(self._rows), length)
+        return keep_pins(rules, self._eligible, self._queries.hidden(self._options.exclude_seen), earlier, length)
 
     def _refill(self, missing: Ints, taken: Ragged, *, with_bestsellers: bool) -> _Picks:
         """Picks more for the lists that are short, among the items for which the caps still have room."""
@@ -137,45 +132,44 @@ class _Arrangement:
             masks[:] = False
             masks[fitting.row_of_value, ranked.values[fitting.values]] = True
         eligible = Eligible.of(masks, np.maximum(np.cumsum(missing > 0) - 1, 0))
-        return self._round(self._retrieved(rows, eligible.take(rows)), eligible, missing, taken)
+        pool = self._retrieved(rows, eligible.take(rows))
+        return self._round(pool, self._scored(pool), eligible, missing, taken)
 
-    def _round(self, pool: ScoredCandidates, eligible: Eligible, wanted: Ints, taken: Ragged) -> _Picks:
+    def _round(
+        self, pool: ScoredCandidates, scored: _Scored, eligible: Eligible, wanted: Ints, taken: Ragged
+    ) -> _Picks:
         """Picks from the pools, after adding the items outside them that a boost could lift into a list."""
-        rules, is_open = self._rules, pool.sizes > 0
+        rules, found = self._rules, pool.sizes
         for number in range(_BOOST_ROUNDS + 1):
-            numbers, keys, lowest = self._scored(pool)
-            starts = np.arange(0, keys.size, keys.shape[1])
-            order = (np.argsort(-keys, kind="stable") + starts[:, np.newaxis]).ravel()
-            ranking = Ranking(pool.items.take(order), keys.take(order), starts, starts + pool.sizes)
-            chosen = pick(ranking, wanted, taken, rules.caps, self._arranger.likeness, rules.diversity).renumbered(
-                order
-            )
+            chosen = pick(scored.ranking, wanted, taken, rules.caps, self._arranger.likeness, rules.diversity)
             if rules.boosts is None or number == _BOOST_ROUNDS:
                 break
-            # An item outside a pool scores no more than the pool's last, so it needs a boost beyond this margin.
-            margins = np.full(len(keys), np.inf, np.float32)
-            np.minimum.at(margins, chosen.row_of_value, keys.take(chosen.values))
-            margins -= lowest
-            if not len(rows := np.flatnonzero(is_open & (margins < rules.boosts.largest - 1e-4))):
+            rows, margins = _within_reach(
+                scored.ranking.values, chosen.values, chosen.offsets, scored.lowest, found, rules.boosts.largest
+            )
+            if not len(rows):
                 break
-            masks = self._masks(eligible, rows) & (rules.boosts.logs > margins[rows, np.newaxis] + 1e-4)
+            masks = self._masks(eligible, rows) & (rules.boosts.logs > margins[:, np.newaxis])
             pooled = pool.as_candidates().items.take(rows)
             masks[pooled.row_of_value, pooled.values] = False
             more = self._retrieved(rows, Eligible.of(masks))
-            pool, is_open = pool.merged(more), more.sizes > 0
-        places = np.sort(chosen.values) if self._options.by_relevance else chosen.values
-        return _Picks(Ragged(pool.items.take(places), chosen.offsets), numbers.reshape(3, -1).take(places, axis=1))
+            pool, found = pool.merged(more), more.sizes
+            scored = self._scored(pool)
+        entries = chosen.values
+        if self._options.by_relevance:
+            entries = entries[np.lexsort((-scored.numbers[1, entries], chosen.row_of_value))]
+        return _Picks(Ragged(scored.ranking.items.take(entries), chosen.offsets), scored.numbers.take(entries, axis=1))
 
-    def _scored(self, pool: ScoredCandidates) -> tuple[Floats, Floats, Floats]:
-        """Returns the pools' three numbers, the logarithms of their scores, and each pool's lowest before any boost."""
+    def _scored(self, pool: ScoredCandidates) -> _Scored:
         options, boosts, novelty = self._options, self._rules.boosts, self._arranger.novelty
-        terms = novelty.terms(pool, self._queries.profiles, options.scoring)
-        shifts = self._shifts - novelty.log_percent_shifts(pool)
         # A scoring that only reranks a pool keeps its budget by that pool's size, so the deeper items come after it.
         reranked = pool.items.shape[1] if options.pool_x == options.x else options.pool
-        logs = np.empty(0, np.float32) if boosts is None else boosts.logs
-        own = (terms.relevance_term, terms.novelty, terms.novelty_term)
-        return _scores(pool.items, pool.sizes, *own, shifts, self._xs, reranked, logs)
+        own = (pool.items, pool.logits, pool.sizes, novelty.values(pool.items, self._queries.profiles, options.scoring))
+        logs = _NO_BOOSTS if boosts is None else boosts.logs
+        items, keys, offsets, numbers, lowest = _ranked(
+            *own, self._log_totals, novelty.temperature, self._xs, reranked, logs
+        )
+        return _Scored(Ranking(items, keys, offsets), numbers, lowest)
 
     def _retrieved(self, rows: Ints, eligible: Eligible) -> ScoredCandidates:
         """Returns new pools for these rows, and empty ones for the others."""
@@ -194,29 +188,54 @@ class _Arrangement:
 
 
 @kernel
-def _scores(
-    items: Ints,
+def _ranked(
+    pools: Ints,
+    logits: Floats,
     sizes: Ints,
-    relevance_terms: Floats,
     novelties: Floats,
-    novelty_terms: Floats,
-    shifts: Floats,
+    log_totals: Array,
+    temperature: float,
     xs: Array,
     reranked: int,
     boosts: Floats,
-) -> tuple[Floats, Floats, Floats]:
-    numbers, keys = np.zeros((3, len(items), items.shape[1]), np.float32), np.full(items.shape, -np.inf, np.float32)
-    lowest = np.zeros(len(items), np.float32)
-    for row in range(len(items)):
-        floor = least = np.inf
-        for place in range(sizes[row]):
-            log_percent = min(relevance_terms[row, place] + shifts[row], np.log(np.float32(100)))
-            key = (1 + xs[row]) * log_percent + (1 - xs[row]) * novelty_terms[row, place]
+) -> tuple[Ints, Floats, Ints, Floats, Floats]:
+    """Scores the pools as the dial does, with boosts, and sorts them. It fills in the totals that are still NaN."""
+    offsets, lowest = np.zeros(len(pools) + 1, np.int64), np.full(len(pools), np.inf, np.float32)
+    items, keys, numbers = (
+        np.empty(sizes.sum(), np.int64),
+        np.empty(sizes.sum(), np.float32),
+        np.empty((3, sizes.sum()), np.float32),
+    )
+    for row, size in enumerate(sizes):
+        tempered, own, floor = logits[row, :size] / temperature, np.empty(size, np.float32), np.inf
+        if size and np.isnan(log_totals[row]):
+            log_totals[row] = tempered[0] + np.log(np.exp(tempered - tempered[0]).sum())
+        log_shares = np.minimum(tempered - log_totals[row], 0)
+        for place in range(size):
+            key = 2 * np.log(100) + (1 + xs[row]) * log_shares[place] + (1 - xs[row]) * np.log(novelties[row, place])
             key, floor = (key, min(floor, key)) if place < reranked else (min(floor, key), floor)
-            least, keys[row, place] = min(least, key), key + (boosts[items[row, place]] if len(boosts) else 0)
-            numbers[0, row, place], numbers[1, row, place] = np.exp(keys[row, place]), np.exp(log_percent) / 100
-            numbers[2, row, place], lowest[row] = novelties[row, place], least
-    return numbers, keys, lowest
+            lowest[row], own[place] = min(lowest[row], key), key + (boosts[pools[row, place]] if len(boosts) else 0)
+        for entry, place in enumerate(np.argsort(-own, kind="mergesort"), offsets[row]):
+            items[entry], keys[entry], numbers[0, entry] = pools[row, place], own[place], np.exp(own[place])
+            numbers[1, entry], numbers[2, entry] = np.exp(log_shares[place]), novelties[row, place]
+        offsets[row + 1] = offsets[row] + size
+    return items, keys, offsets, numbers, lowest
+
+
+@kernel
+def _within_reach(
+    keys: Floats, chosen: Ints, offsets: Ints, lowest: Floats, found: Ints, largest_boost: float
+) -> tuple[Ints, Floats]:
+    """Returns the rows whose list a boosted item from outside the pool could enter, and the boost that it needs.
+
+    Such an item scores no more than the pool's last. A row whose latest search has `found` nothing has no such item.
+    """
+    margins = np.full(len(lowest), np.inf, np.float32)
+    for row in range(len(lowest)):
+        for entry in chosen[offsets[row] : offsets[row + 1] if found[row] else 0]:
+            margins[row] = min(margins[row], keys[entry] - lowest[row] + 1e-4)
+    rows = np.flatnonzero(margins < largest_boost)
+    return rows, margins[rows]
 
 
 @kernel
@@ -226,8 +245,10 @@ def _interleaved(
     pick_numbers: Floats,
     pins: Ints,
     pin_offsets: Ints,
-    pin_numbers: Floats,
     slots: Ints,
+    pooled: Ints,
+    pool_offsets: Ints,
+    pool_numbers: Floats,
     length: int,
 ) -> tuple[Ints, Floats, Ints]:
     """Puts each pin in its slot, or in the next one that is free, and the picks around them."""
@@ -237,9 +258,13 @@ def _interleaved(
     for row in range(count):
         own, pin = pick_offsets[row], pin_offsets[row]
         for slot in range(sizes[row]):
-            is_pin = pin < pin_offsets[row + 1] and (slots[pin] <= slot or own == pick_offsets[row + 1])
-            items[row, slot] = pins[pin] if is_pin else picks[own]
-            for kind in range(3):
-                numbers[kind, row, slot] = pin_numbers[kind, pin] if is_pin else pick_numbers[kind, own]
-            own, pin = own + (not is_pin), pin + is_pin
+            if pin < pin_offsets[row + 1] and (slots[pin] <= slot or own == pick_offsets[row + 1]):
+                items[row, slot], pin = pins[pin], pin + 1
+                for entry in range(pool_offsets[row], pool_offsets[row + 1]):
+                    for kind in range(3 if pooled[entry] == items[row, slot] else 0):
+                        numbers[kind, row, slot] = pool_numbers[kind, entry]
+            else:
+                for kind in range(3):
+                    numbers[kind, row, slot] = pick_numbers[kind, own]
+                items[row, slot], own = picks[own], own + 1
     return items, numbers, sizes

@@ -6,24 +6,24 @@ import numpy as np
 
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
 from backlist.core.topk import dot
-from backlist_ranker.selection.rules import Caps
+from backlist_ranker.candidates.filters import Eligible
+from backlist_ranker.selection.rules import Caps, Rules
 
 # An item is compared with this many of those that were taken before this pick began.
 _LATEST_TAKEN = 100
 
 
 class Ranking(NamedTuple):
-    """Holds each row's candidates, best first. Row r is the entries from `starts[r]` to `stops[r]`."""
+    """Holds each row's candidates, best first."""
 
     items: Ints  # [entries]
     values: Floats  # [entries]
-    starts: Ints
-    stops: Ints
+    offsets: Ints  # [rows + 1]
 
     @classmethod
     def of(cls, items: Ragged) -> Ranking:
         """Makes a ranking that has only an order."""
-        return cls(items.values, np.zeros(len(items.values), np.float32), items.offsets[:-1], items.offsets[1:])
+        return cls(items.values, np.zeros(len(items.values), np.float32), items.offsets)
 
 
 class Likeness(NamedTuple):
@@ -41,6 +41,25 @@ def pick(
     return Ragged(*_pick(*ranking, wanted, taken.values, taken.offsets, *caps, *likeness, diversity))
 
 
+def keep_pins(
+    rules: Rules, eligible: Eligible, hidden: Ragged, earlier: Ragged, length: int
+) -> tuple[Ragged, Ints, Ints]:
+    """Returns each row's pins that are permitted and keep the caps, their slots on this page, and its other slots."""
+    items, offsets, slots, others = _keep_pins(
+        rules.pinned,
+        rules.positions,
+        eligible.masks,
+        eligible.rows,
+        hidden.values,
+        hidden.offsets,
+        earlier.values,
+        earlier.offsets,
+        *rules.caps,
+        length,
+    )
+    return Ragged(items, offsets), slots, others
+
+
 def close_full_groups(masks: Mask, taken: Ragged, caps: Caps) -> None:
     """Clears, in each row's mask, its taken items and those for which they leave no room."""
     _close_full_groups(masks, taken.values, taken.offsets, *caps)
@@ -50,8 +69,7 @@ def close_full_groups(masks: Mask, taken: Ragged, caps: Caps) -> None:
 def _pick(
     items: Ints,
     values: Floats,
-    starts: Ints,
-    stops: Ints,
+    bounds: Ints,
     wanted: Ints,
     taken: Ints,
     taken_offsets: Ints,
@@ -64,12 +82,12 @@ def _pick(
     diversity: float,
 ) -> tuple[Ints, Ints]:
     """An entry's worth only falls as others are picked, so it is brought up to date only when it might win."""
-    picked, offsets, end = np.empty(wanted.sum(), np.int64), np.zeros(len(starts) + 1, np.int64), 0
+    picked, offsets, end = np.empty(wanted.sum(), np.int64), np.zeros(len(bounds), np.int64), 0
     counts, is_taken = np.zeros(len(limits), np.int32), np.zeros(len(lengths), np.bool_)
     compared, closest = np.zeros(len(items), np.int32), np.zeros(len(items), np.float32)
     above = np.empty((_LATEST_TAKEN + wanted.max() if diversity else 0, len(weights)), np.float32)  # Unit vectors.
-    for row in range(len(starts)):
-        own, first, stop, size = taken[taken_offsets[row] : taken_offsets[row + 1]], starts[row], stops[row], 0
+    for row in range(len(wanted)):
+        own, first, stop, size = taken[taken_offsets[row] : taken_offsets[row + 1]], bounds[row], bounds[row + 1], 0
         for at, item in enumerate(own):
             _count(item, 1, counts, is_taken, groups, group_offsets)
             if diversity and at >= len(own) - _LATEST_TAKEN:
@@ -101,6 +119,45 @@ def _pick(
         for entry in picked[offsets[row] : end]:
             _count(items[entry], -1, counts, is_taken, groups, group_offsets)
     return picked[:end], offsets
+
+
+@kernel
+def _keep_pins(
+    pinned: Ints,
+    positions: Ints,
+    masks: Mask,
+    mask_rows: Ints,
+    hidden: Array,
+    hidden_offsets: Ints,
+    earlier: Ints,
+    earlier_offsets: Ints,
+    groups: Ints,
+    group_offsets: Ints,
+    limits: Ints,
+    length: int,
+) -> tuple[Ints, Ints, Ints, Ints]:
+    rows, end = len(hidden_offsets) - 1, 0
+    items, slots = np.empty(rows * len(pinned), np.int64), np.empty(rows * len(pinned), np.int64)
+    offsets, others = np.zeros(rows + 1, np.int64), np.full(rows, length)
+    counts, is_taken = np.zeros(len(limits), np.int32), np.zeros(masks.shape[1], np.bool_)
+    for row in range(rows):
+        shown, own = (
+            earlier[earlier_offsets[row] : earlier_offsets[row + 1]],
+            hidden[hidden_offsets[row] : hidden_offsets[row + 1]],
+        )
+        known = shown[shown >= 0]
+        for item in known:
+            _count(item, 1, counts, is_taken, groups, group_offsets)
+        for at, item in enumerate(pinned):
+            is_permitted = masks[mask_rows[row % len(mask_rows)], item] and not (own == item).any()
+            if is_permitted and _fits(item, counts, groups, group_offsets, limits):
+                _count(item, 1, counts, is_taken, groups, group_offsets)
+                items[end], slots[end], end = item, positions[at] - len(shown), end + 1
+                others[row] -= slots[end - 1] < length and others[row] > 0
+        offsets[row + 1] = end
+        for item in np.concatenate((known, items[offsets[row] : end])):
+            _count(item, -1, counts, is_taken, groups, group_offsets)
+    return items[:end], offsets, slots[:end], others
 
 
 @kernel

@@ -55,21 +55,32 @@ class Explainer:
 
     def reasons(self, lists: Lists, contributors: Contributors, seen: Ragged, rules: Rules | None) -> Reasons:
         """Returns at least one reason for each item."""
-        listed = Ragged(lists.items.ravel(), np.arange(0, lists.items.size + 1, lists.items.shape[1]))
-        of_rules = (rules.pinned if rules else _NO_PINS, rules.boosts.logs if rules and rules.boosts else _NO_BOOSTS)
-        new, tail = self._catalogue.new, self._catalogue.tail
-        repeats = listed.found_in(seen).reshape(lists.items.shape)
-        return Reasons(
-            contributors.items,
-            _causes(lists.items, lists.sources, repeats, *contributors, *of_rules, new, tail, self._biases),
+        pinned, boosts = (
+            rules.pinned if rules else _NO_PINS,
+            rules.boosts.logs if rules and rules.boosts else _NO_BOOSTS,
         )
+        new, tail = self._catalogue.new, self._catalogue.tail
+        causes = _causes(
+            lists.items,
+            lists.sources,
+            seen.values,
+            seen.offsets,
+            *contributors,
+            pinned,
+            boosts,
+            new,
+            tail,
+            self._biases,
+        )
+        return Reasons(contributors.items, causes)
 
 
 @kernel
 def _causes(
     items: Ints,
     sources: Ints,
-    repeats: Mask,
+    seen: Ints,
+    seen_offsets: Ints,
     own_items: Ints,
     effects: Floats,
     pinned: Ints,
@@ -79,14 +90,17 @@ def _causes(
     biases: Floats,
 ) -> Ints:
     """Also clears the own items that had no part in an item's place."""
-    causes = np.zeros(items.shape, np.int64)
+    causes, seen_by = np.zeros(items.shape, np.int64), np.zeros(len(new), np.int32)
     for row in range(len(items)):
+        for position in range(seen_offsets[row], seen_offsets[row + 1]):
+            seen_by[seen[position]] = row + 1
         for place in range(items.shape[1]):
             item = items[row, place]
-            cause = _REPEAT * repeats[row, place] + _NEW * new[item] + _BOOSTED * (len(boosts) > 0 and boosts[item] > 0)
+            is_repeat = seen_by[item] == row + 1
+            cause = _REPEAT * is_repeat + _NEW * new[item] + _BOOSTED * (len(boosts) > 0 and boosts[item] > 0)
             if sources[row] == _FALLBACK:
                 cause |= 0 if new[item] else _POPULAR
-            elif not (tail[item] or repeats[row, place]) and biases[item] >= effects[row, place]:
+            elif not (tail[item] or is_repeat) and biases[item] >= effects[row, place]:
                 cause |= _POPULAR
             for pin in pinned:
                 cause = _PINNED if pin == item else cause
