@@ -25,7 +25,7 @@ from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.publishing.calibration import reachable
 from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.training.comparison import Split
-from calls import ONE_CORE
+from calls import CONCURRENCY, ONE_CORE
 from calls import load as load_server
 from common import backlist, one_core, parser, peer, show
 from datasets import load, whole
@@ -230,10 +230,12 @@ def latency() -> None:
             recommend_request("retail-srgnn", user_id=user, history=history, session=items[:3]).SerializeToString()
         )
     with one_core(), running("serve", "--store", options.store, "--models", "retail-srgnn", prefix=ONE_CORE) as server:
-        load_server(server.address, bodies, 1, rate=200)
-        outcome = load_server(server.address, bodies, 10, rate=1000)
-    show("With a history, at 1,000 calls a second: p50, ms", 1000 * outcome.percentile(0.5))
-    show("With a history, at 1,000 calls a second: p99, ms", 1000 * outcome.percentile(0.99), at_most=5)
+        capacity = load_server(server.address, bodies, concurrency=CONCURRENCY).rate
+        show("With a history: calls a second, 32 at a time", capacity, at_least=1000)
+        for rate in (300, 1000) if capacity > 1000 else (300,):
+            outcome = load_server(server.address, bodies, 10, rate=rate)
+            show(f"With a history, at {rate:,} calls a second: p50, ms", 1000 * outcome.percentile(0.5))
+            show(f"With a history, at {rate:,} calls a second: p99, ms", 1000 * outcome.percentile(0.99), at_most=5)
 
 
 parts = {part.__name__: part for part in (later_days, usual, baskets, repeats, fresh_clicks, latency)}

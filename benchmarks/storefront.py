@@ -33,7 +33,7 @@ from common import one_core, parser, show
 from datasets import events_file, load, session_examples
 from load import run_http_load
 
-ROUNDS, SECONDS = 3, 1.0
+ROUNDS, SECONDS = 9, 0.4
 
 
 @cache
@@ -46,10 +46,10 @@ def requests(fields: Callable[[int], dict[str, Any]]) -> list[RecommendRequest]:
     return [recommend_request(options.model, session=own, **fields(at)) for at, own in enumerate(sessions())]
 
 
-def best_rates(ways: dict[str, Callable[[], float]]) -> dict[str, float]:
-    """The ways take turns, and each one's best round counts."""
+def median_rates(ways: dict[str, Callable[[], float]]) -> dict[str, float]:
+    """The ways take short turns, so that the machine's changes of speed fall on all alike."""
     rounds = [[measure() for measure in ways.values()] for _ in range(ROUNDS)]
-    return dict(zip(ways, np.max(rounds, axis=0).tolist(), strict=True))
+    return dict(zip(ways, np.median(rounds, axis=0).tolist(), strict=True))
 
 
 def calls() -> None:
@@ -102,7 +102,7 @@ def calls() -> None:
 
         for concurrency in (1, CONCURRENCY):
             ways = {name: over_grpc(fields, concurrency) for name, fields in extras.items()}
-            rates = best_rates(ways | {"HTTP": over_http(concurrency)})
+            rates = median_rates(ways | {"HTTP": over_http(concurrency)})
             plain, http = rates.pop("plain"), rates.pop("HTTP")
             show(
                 f"{concurrency} at a time: HTTP's {http:,.0f} calls a second over gRPC's {plain:,.0f}",
@@ -111,7 +111,7 @@ def calls() -> None:
             )
             for name, rate in rates.items():
                 show(f"{concurrency} at a time, {name}: a call's cost over a plain one's", plain / rate, at_most=1.3)
-        rates = best_rates({name: in_batches(requests(fields)) for name, fields in filters.items()})
+        rates = median_rates({name: in_batches(requests(fields)) for name, fields in filters.items()})
         plain = rates.pop("plain")
         for name, rate in rates.items():
             show(f"Batches, each request with {name}: cost over plain ones'", plain / rate, at_most=1.3)

@@ -1,4 +1,4 @@
-"""Top-k selection by a binary heap, for use inside other kernels.
+"""Top-k selection by a binary heap or by a histogram, for use inside other kernels.
 
 A heap is the first `size` entries of two equally long arrays, with its worst entry first. Of equal scores the lower
 item wins, so the result never depends on the order of arrival.
@@ -6,7 +6,9 @@ item wins, so the result never depends on the order of arrival.
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, kernel
+from backlist.core.arrays import Array, Floats, Ints, kernel
+
+_BINS = 512
 
 
 @kernel
@@ -31,6 +33,35 @@ def sort_heap(items: Array, scores: Floats, size: int) -> None:
         item, score = items[end], scores[end]
         items[end], scores[end] = items[0], scores[0]
         _sift_down(items, scores, end, item, score)
+
+
+@kernel
+def highest(keys: Floats, count: int) -> Ints:
+    """Returns the places of the `count` highest finite keys, in no order.
+
+    A histogram finds most of them several times as fast as a heap, which mispredicts a branch at every level.
+    """
+    high, low = np.float32(-np.inf), np.float32(np.inf)
+    for key in keys:
+        high, low = max(high, key), min(low, key if key > -np.inf else low)
+    width = np.float32((_BINS - 1) / np.maximum(high - low, 1e-12))
+    bins, sizes = np.empty(len(keys), np.uint16), np.zeros(_BINS + 1, np.int32)
+    for place, key in enumerate(keys):
+        bins[place] = (high - key) * width if key > -np.inf else _BINS
+    for own in bins:
+        sizes[own] += 1
+    last, room = 0, count  # The last bin that is taken, and how many of its keys.
+    while last < _BINS - 1 and sizes[last] < room:
+        last, room = last + 1, room - int(sizes[last])
+    places, size, edge_keys, edge = np.empty(count + 1, np.int64), 0, np.empty(room, np.float32), 0
+    edge_places = np.empty(room, np.int64)
+    for place, own in enumerate(bins):
+        places[size], size = place, size + (own < last)
+        if own == last and room:
+            edge = push(edge_places, edge_keys, edge, place, keys[place])
+    for at in range(edge):
+        places[size + at] = edge_places[at]
+    return places[: size + edge]
 
 
 @kernel

@@ -13,6 +13,7 @@ from pathlib import Path
 from backlist.errors import InputError
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_BACKGROUND_NICENESS = 10
 
 
 def cores() -> int:
@@ -37,6 +38,13 @@ def stop_other_threads_preempting() -> None:
         for thread in {int(task.name) for task in Path("/proc/self/task").iterdir()} - {threading.get_native_id()}:
             with suppress(OSError):  # It has ended, or a sandbox forbids this.
                 os.sched_setscheduler(thread, os.SCHED_BATCH, os.sched_param(0))
+
+
+def lower_this_threads_priority() -> None:
+    """Lets other threads have about nine tenths of a core that this one shares with them."""
+    if sys.platform == "linux":  # Elsewhere it would apply to the whole process.
+        with suppress(OSError):
+            os.nice(_BACKGROUND_NICENESS)
 
 
 @cache

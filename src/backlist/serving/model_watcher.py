@@ -10,7 +10,7 @@ from itertools import islice
 
 from backlist.bundle import Bundle
 from backlist.errors import BacklistError, InputError, NotFoundError, VersionNotLoadedError, quoted
-from backlist.host.system import release_freed_memory
+from backlist.host.system import lower_this_threads_priority, release_freed_memory
 from backlist.limits import CANARY_LABEL, DEFAULT_LABEL
 from backlist.serving.load.sharing import yielding_the_gil
 from backlist.serving.routing import Router
@@ -93,6 +93,7 @@ class ModelWatcher[Loaded: Servable]:
 
     def watch(self, seconds: float, stopped: threading.Event) -> None:
         """Polls the store until `stopped` is set. A poll that hangs shows as an ageing `STORE_CHECKED`."""
+        lower_this_threads_priority()  # Calls come before loading a version.
         while True:
             metrics.STORE_CHECKED.set_to_current_time()
             try:

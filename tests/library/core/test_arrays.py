@@ -11,7 +11,7 @@ from backlist.core.arrays import Ragged
 from backlist.core.contexts import Contexts
 from backlist.core.graphs import REPEAT_LEVELS, build_graphs
 from backlist.core.histories import distinct_with_ratings, history_weights
-from backlist.core.topk import push, sort_heap
+from backlist.core.topk import highest, push, sort_heap
 
 rows = st.lists(st.lists(st.integers(0, 6), max_size=8), min_size=1, max_size=6)
 sessions = st.lists(st.lists(st.integers(0, 5), min_size=1, max_size=15), min_size=1, max_size=6)
@@ -90,3 +90,10 @@ def test_the_heap_keeps_the_best_in_order_whatever_their_arrival(values, count, 
         size = push(items, scores, size, item, np.float32(values[item]))
     sort_heap(items, scores, size)
     assert items[:size].tolist() == sorted(range(len(values)), key=lambda item: -values[item])[:count]
+
+
+@given(st.lists(st.sampled_from([-np.inf, 0, 1e-4, 2e-4, 1, 1000]), max_size=40), st.integers(0, 45))
+def test_the_highest_keys_are_those_of_a_stable_sort(keys, count):
+    keys = np.array(keys, np.float32)
+    expected = [place for place in np.argsort(-keys, kind="stable")[:count] if keys[place] > -np.inf]
+    assert sorted(highest(keys, count)) == sorted(expected)

@@ -10,7 +10,7 @@ import numpy as np
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
 from backlist.core.ids import positions_by_key
 from backlist.core.queries import Embeddings
-from backlist.core.topk import dot, push
+from backlist.core.topk import dot, highest
 from backlist_ranker.candidates.filters import Eligible
 from backlist_ranker.candidates.index import Index
 from backlist_ranker.candidates.steering import Tilt
@@ -216,20 +216,18 @@ def _scan(
     size: int,
 ) -> Ints:
     """Finds each query's `size` largest tilted products among the eligible, unskipped items, padded with -1."""
-    best, products = np.full((len(vectors), size), -1, np.int64), np.empty(size, np.float32)
+    best, products = np.full((len(vectors), size), -1, np.int64), np.empty(len(item_vectors), np.float32)
     skipped, choices, count = np.zeros(len(item_vectors), np.bool_), np.empty(len(item_vectors) + 1, np.int32), 0
     for row in range(len(vectors)):
         if row == 0 or mask_rows[row % len(mask_rows)] != mask_rows[(row - 1) % len(mask_rows)]:
             count = _list_flagged(masks[mask_rows[row % len(mask_rows)]], choices)
         _mark(skipped, skip, skip_offsets, row, True)
-        kept = 0
-        for item in choices[:count]:
-            if not skipped[item]:
-                offset = np.float32(bias_weight * offsets[item, 0] + novelty_weight * offsets[item, 1])
-                product = dot(vectors, row, item_vectors, item) + offset
-                if kept < size or product >= products[0]:
-                    kept = push(best[row], products, kept, item, product)
+        for place, item in enumerate(choices[:count]):
+            offset = np.float32(bias_weight * offsets[item, 0] + novelty_weight * offsets[item, 1])
+            products[place] = -np.inf if skipped[item] else dot(vectors, row, item_vectors, item) + offset
         _mark(skipped, skip, skip_offsets, row, False)
+        for slot, place in enumerate(highest(products[:count], size)):
+            best[row, slot] = choices[place]
     return best
 
 

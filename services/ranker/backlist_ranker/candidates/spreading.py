@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
-from backlist.core.topk import push
+from backlist.core.topk import highest, push
 from backlist_ranker.candidates.filters import Eligible
 from backlist_ranker.candidates.retrieval import Candidates
 from backlist_ranker.candidates.steering import Tilt
 
 # A query's sums are divided by the mean of this many of the highest, so that long and short histories score alike.
 _SCALE_ITEMS = 30
-_BINS = 512
 
 
 class SparseRows(NamedTuple):
@@ -131,7 +130,7 @@ def _spread(
             for place, item in enumerate(reached):
                 offset = bias_weight * item_offsets[item, 0] + novelty_weight * item_offsets[item, 1]
                 keys[place] = term_weight * keys[place] + offset if (sums[place] > 0) & eligible[item] else -np.inf
-            for place in _about_the_best(keys, extra):
+            for place in highest(keys, extra):
                 items[end], scores[end] = reached[place], sums[place] * scale
                 end += totals[reached[place]] > 0  # A given item has been cleared.
         offsets[row + 1], totals[reached] = end, 0
@@ -155,10 +154,10 @@ def _accumulate(
 @kernel
 def _scale(sums: Floats) -> np.float32:
     """Returns one over the mean of the highest sums."""
-    places, highest, size = np.empty(_SCALE_ITEMS, np.int64), np.empty(_SCALE_ITEMS, np.float32), 0
-    for place in _about_the_best(np.sqrt(np.sqrt(sums)), 3 * _SCALE_ITEMS // 2):
-        size = push(places, highest, size, place, sums[place])
-    return np.float32(_SCALE_ITEMS / max(float(highest[:size].sum()), 1e-12))
+    places, values, size = np.empty(_SCALE_ITEMS, np.int64), np.empty(_SCALE_ITEMS, np.float32), 0
+    for place in highest(np.sqrt(np.sqrt(sums)), 3 * _SCALE_ITEMS // 2):
+        size = push(places, values, size, place, sums[place])
+    return np.float32(_SCALE_ITEMS / max(float(values[:size].sum()), 1e-12))
 
 
 @kernel
@@ -167,28 +166,3 @@ def _rough_log1p(values: Floats) -> Floats:
     bits = (values + np.float32(1)).view(np.int32)
     logs: Floats = (bits - np.int32(127 << 23)).astype(np.float32) * np.float32(np.log(2) / 2**23)
     return logs
-
-
-@kernel
-def _about_the_best(keys: Floats, count: int) -> Ints:
-    """Returns the places of the `count` highest finite keys, in no order. Those that nearly tie go by their place.
-
-    A histogram finds them several times as fast as a heap, which mispredicts a branch at every level.
-    """
-    high, low = np.float32(-np.inf), np.float32(np.inf)
-    for key in keys:
-        high, low = max(high, key), min(low, key if key > -np.inf else low)
-    width = np.float32((_BINS - 1) / np.maximum(high - low, 1e-12))
-    bins, sizes = np.empty(len(keys), np.uint16), np.zeros(_BINS + 1, np.int32)
-    for place, key in enumerate(keys):
-        bins[place] = (high - key) * width if key > -np.inf else _BINS
-    for own in bins:
-        sizes[own] += 1
-    last, room = 0, count  # The last bin that is taken, and how many of its keys.
-    while last < _BINS - 1 and sizes[last] < room:
-        last, room = last + 1, room - sizes[last]
-    places, size = np.empty(count + 1, np.int64), 0
-    for place, own in enumerate(bins):
-        on_edge = (own == last) & (room > 0)
-        places[size], size, room = place, size + ((own < last) | on_edge), room - on_edge
-    return places[:size]
