@@ -64,7 +64,7 @@ def calls() -> None:
     extras: dict[str, dict[str, Any]] = {
         "plain": {},
         "a cap, a boost and a pin": {"rules": rules},
-        "diversity": {"rules": {"diversity": 0.5}},
+        "diversity": {"rules": {"diversity": 0.3}},
         "reasons": {"reasons": True},
         "rules and reasons": {"rules": rules, "reasons": True},
     }

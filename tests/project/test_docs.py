@@ -1,10 +1,16 @@
+import os
 import re
+import shutil
+import subprocess
+import sys
 from contextlib import chdir
+from pathlib import Path
 
 import pytest
 
+from backlist_cli.processes import running
 from project.manual import RELEASED_MANUAL, examples, pointed_at
-from support import ROOT
+from support import ROOT, program
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
@@ -25,3 +31,25 @@ def test_the_python_examples_run_and_so_do_the_released_ones(server, shop, tmp_p
         for example in dict.fromkeys(current + released):
             exec(pointed_at(server, example), names := {})
             assert len(names["response"].items) == 20
+
+
+def test_the_recipes_work_as_they_are_written(own_store, tmp_path):
+    program("curl", "your system's packages")
+    shutil.copytree(f"{own_store.location}/srgnn", f"{own_store.location}/bookshop")
+    steps = "\n".join(examples(ROOT / "docs/recipes.md", "sh")[1:])
+    names = {"BACKLIST_STORE": own_store.location, "BACKLIST_MODEL": "bookshop"}
+    environment = os.environ | names | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    with running(
+        "serve", "--store", own_store.location, "--models=bookshop", "--http-port=0", "--poll-seconds=0.05"
+    ) as server:
+        # A placement reaches the server a moment after it is set.
+        steps = steps.replace("curl -s", "curl -s --fail --retry 20 --retry-all-errors").replace(
+            "127.0.0.1:8080", server.address_of("HTTP")
+        )
+        finished = subprocess.run(
+            ["bash", "-ec", steps], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
+        )
+    assert finished.returncode == 0, finished.stderr
+    assert finished.stdout.count('"score"') == 6 + 4 + 12
+    assert "bolder has started" in finished.stdout
+    assert (tmp_path / "mail.csv").read_text().count("OWN_ITEM") > 1000

@@ -56,7 +56,7 @@ def highest(keys: Floats, count: int) -> Ints:
     places, size, edge_keys, edge = np.empty(count + 1, np.int64), 0, np.empty(room, np.float32), 0
     edge_places = np.empty(room, np.int64)
     for place, own in enumerate(bins):
-        places[size], size = place, size + (own < last)
+        places[size], size = place, size + int(own < last)
         if own == last and room:
             edge = push(edge_places, edge_keys, edge, place, keys[place])
     for at in range(edge):

@@ -443,8 +443,8 @@ class Rules(_message.Message):
     PINS_FIELD_NUMBER: _builtins.int
     DIVERSITY_FIELD_NUMBER: _builtins.int
     diversity: _builtins.float
-    """From 0 to 1: how much an item loses for being like one above it. It needs no
-    attributes. The default is 0, and 0.5 is a good start.
+    """From 0 to 1: how much an item loses for being like those above it. It needs no
+    attributes. The default is 0, and 0.3 is a good start.
     """
     @_builtins.property
     def caps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cap]:

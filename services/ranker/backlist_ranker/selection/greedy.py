@@ -1,4 +1,4 @@
-"""Picks items from the top of a ranking, within caps and by maximal marginal relevance."""
+"""Picks items from the top of a ranking, within caps and with a penalty for being like those above."""
 
 from typing import NamedTuple
 
@@ -81,10 +81,13 @@ def _pick(
     lengths: Floats,
     diversity: float,
 ) -> tuple[Ints, Ints]:
-    """An entry's worth only falls as others are picked, so it is brought up to date only when it might win."""
+    """An entry's worth is its scaled value less its squared cosines with the items above it.
+
+    That only falls as others are picked, so it is brought up to date only when the entry might win.
+    """
     picked, offsets, end = np.empty(wanted.sum(), np.int64), np.zeros(len(bounds), np.int64), 0
     counts, is_taken = np.zeros(len(limits), np.int32), np.zeros(len(lengths), np.bool_)
-    compared, closest = np.zeros(len(items), np.int32), np.zeros(len(items), np.float32)
+    compared, likeness = np.zeros(len(items), np.int32), np.zeros(len(items), np.float32)
     above = np.empty((_LATEST_TAKEN + wanted.max() if diversity else 0, len(weights)), np.float32)  # Unit vectors.
     for row in range(len(wanted)):
         own, first, stop, size = taken[taken_offsets[row] : taken_offsets[row + 1]], bounds[row], bounds[row + 1], 0
@@ -102,11 +105,11 @@ def _pick(
                 if is_taken[item] or not _fits(item, counts, groups, group_offsets, limits):
                     first += entry == first
                     continue
-                while compared[entry] < size and bound - diversity * closest[entry] > best_worth:
+                while compared[entry] < size and bound - diversity * likeness[entry] > best_worth:
                     cosine = dot(above, compared[entry], vectors, item) / max(lengths[item], 1e-12)
-                    closest[entry], compared[entry] = max(closest[entry], cosine), compared[entry] + 1
-                if bound - diversity * closest[entry] > best_worth:
-                    best, best_worth = entry, bound - diversity * closest[entry]
+                    likeness[entry], compared[entry] = likeness[entry] + max(cosine, 0) ** 2, compared[entry] + 1
+                if bound - diversity * likeness[entry] > best_worth:
+                    best, best_worth = entry, bound - diversity * likeness[entry]
             if best < 0:
                 break
             picked[end], end = best, end + 1
