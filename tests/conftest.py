@@ -1,4 +1,5 @@
 import os
+import sys
 
 # Before anything loads. S3 clients would otherwise ask the cloud's metadata address for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -23,7 +24,9 @@ from backlist_trainer.readers.dataset import read_dataset  # noqa: E402
 from support import METHODS, QUICK  # noqa: E402
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
-settings.load_profile("quick")
+settings.register_profile("long", settings.get_profile("quick"), max_examples=1500, derandomize=False)
+if not any(argument.startswith("--hypothesis-profile") for argument in sys.argv):
+    settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,9 @@ VersionOption = Annotated[str | None, Option(help="A version, in place of the la
 LabelOption = Annotated[str | None, Option(help="Another label than `stable`.")]
 ShareOption = Annotated[float | None, Option(min=0, max=1, help="A canary's share of the traffic. At first 0.1.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
-EventsArgument = Annotated[list[str], Argument(help="CSV, TSV, Parquet or JSON Lines: files, folders or s3:// URLs.")]
+EventsArgument = Annotated[
+    list[str], Argument(help="Text, Parquet, JSON, .xlsx or .zip files, folders, or s3:// or postgresql:// URLs.")
+]
 MethodOption = Annotated[
     str | None,
     Option(help="`backlist inspect` lists them. By default the stable version's, or else what suits the log."),
@@ -73,6 +75,11 @@ class ReaderFlags:
     where: Annotated[list[str] | None, Option(help="Keep only rows such as 'Country=France|Spain' or 'Price>0'.")] = (
         None
     )
+    event_types: Annotated[
+        list[str] | None,
+        Option("--event-type", metavar="NAME=HOW", help="Treat a type as view, cart, purchase, dislike or ignore."),
+    ] = None
+    query: Annotated[str | None, Option(help="The SELECT that gives the events of a postgresql:// URL.")] = None
     days: Annotated[float | None, Option(help="Keep only the log's last days.")] = None
     idle_minutes: Annotated[float, Option(help="The gap that ends a session, where the log has none.")] = 30
 
@@ -85,6 +92,8 @@ class SideFiles:
     users: Annotated[str | None, Option(help="User attributes, for a method that uses them.")] = None
     item_columns: Annotated[str | None, Option(help="As --columns, for the item file.")] = None
     user_columns: Annotated[str | None, Option(help="As --columns, for the user file.")] = None
+    item_query: Annotated[str | None, Option(help="As --query, for the items.")] = None
+    user_query: Annotated[str | None, Option(help="As --query, for the users.")] = None
 
 
 @dataclass(frozen=True)

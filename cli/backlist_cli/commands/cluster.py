@@ -1,6 +1,7 @@
 """The commands that need Ray."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -75,6 +76,8 @@ def submit(
     from backlist_cli.output import display
     from backlist_trainer.cluster import jobs
 
+    if any(re.search(r"postgres[\w+]*://([^/@]*:.*@|.*[?&]password=)", part) for part in command):
+        raise InputError("the cluster would log the URL's password: leave it out, and set PGPASSWORD on the cluster")
     for name in set(env or []) - os.environ.keys():
         raise InputError(f"--env {name}: there is no such variable")
 

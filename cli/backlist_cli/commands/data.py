@@ -113,6 +113,7 @@ def update(
     more_events: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
     label: Annotated[str, Option(help="The label whose version is updated.")] = DEFAULT_LABEL,
     item_columns: Annotated[str | None, Option(help="As --columns, for the item files.")] = None,
+    item_query: Annotated[str | None, Option(help="As --query, for the items.")] = None,
     reading: ReaderFlags,
 ) -> None:
     """Bring in new items, prices, stock and events, with no fit. Exits with 3 if the version fails the gate."""
@@ -129,6 +130,7 @@ def update(
         events=[*events, *(more_events or [])] if events else None,
         label=label,
         item_columns=item_columns,
+        item_query=item_query,
         on_read=summaries.print_readings,
         **vars(reading),
     )

@@ -21,7 +21,9 @@ _ASKED_BY = {"session": "a session alone", "user": "a user alone", "both": "a us
 
 
 def print_readings(readings: dict[str, ReadReport]) -> None:
-    """Prints how each input file was read, to standard error."""
+    """Prints how each input file was read, to standard error. Any warnings come first."""
+    for warning in (warning for reading in readings.values() for warning in reading.warnings):
+        remark(f"warning: {warning}")
     for kind, reading in readings.items():
         roles = ", ".join(f"{role}={name}" for name, role in reading.columns.items() if role not in (None, "attribute"))
         remark(f"Read {reading.rows:,} rows of {kind} ({roles})")
@@ -36,6 +38,10 @@ def print_choice(choice: Choice) -> None:
 
 def print_inspection(facts: dict[str, Any]) -> None:
     """Prints what `inspect` found in a log, and which methods suit it."""
+    for warning in (
+        one for own in (facts, facts.get("item_file"), facts.get("user_file")) if own for one in own["warnings"]
+    ):
+        say(f"warning: {warning}\n")
     _print_file(facts)
     say()
     say(", ".join(f"{facts[name]:,} {name}" for name in ("events", "items", "users", "sessions")))
@@ -64,7 +70,12 @@ def _print_file(reading: dict[str, Any]) -> None:
 
 
 def _treatments(reading: dict[str, Any]) -> list[str]:
-    return [*(f"dropped {rows:,}: {reason}" for reason, rows in reading["dropped"].items()), *reading["notes"]]
+    types = ", ".join(f"{name} ({own['rows']:,}): {own['treatment']}" for name, own in reading["event_types"].items())
+    return [
+        *(f"dropped {rows:,}: {reason}" for reason, rows in reading["dropped"].items()),
+        *[f"event types, which --event-type NAME=HOW overrides: {types}"] * bool(types),
+        *reading["notes"],
+    ]
 
 
 def _reach(figures: dict[str, Any]) -> list[str]:

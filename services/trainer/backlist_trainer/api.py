@@ -1,11 +1,12 @@
 """What the commands that read logs do, as functions. `backlist` exports them for notebooks.
 
-Where they take data, that is a path, an s3:// URL, a data frame, or a list of those.
+Where they take data, that is a path, an s3:// or postgresql:// URL, a data frame, or a list of those.
 Other keyword arguments are the reader's options, such as `columns`, `where` and `days`, and for `train` and `compare`
 the machines': `workers`, `threads`, `device` and `ray_address`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -22,6 +23,7 @@ from backlist_trainer.fitting.progress import Progress, silent
 from backlist_trainer.fitting.settings import explain
 from backlist_trainer.methods.choice import Choice, choose_method
 from backlist_trainer.methods.registry import load_method
+from backlist_trainer.readers.columns import KnownIds
 from backlist_trainer.readers.dataset import read_dataset
 from backlist_trainer.readers.options import ReadOptions, ReadReport
 from backlist_trainer.readers.roles import ITEMS
@@ -148,7 +150,8 @@ def update(
         raise InputError("there is nothing to update with: give --items, --changed-items or --events")
     opened = Store(store)
     opened.resolve(model, label=label)  # A slip should not have to wait for a large file.
-    files, journal, reports = read_changes(items, changed_items, events, read_options(reading))
+    known_ids = KnownIds(cache(lambda: opened.load(model, label=label, to_serve=True).catalogue.rows))
+    files, journal, reports = read_changes(items, changed_items, events, read_options(reading), known_ids)
     if on_read:
         on_read(reports)
     return update_and_publish(opened, model, label, files, journal)
@@ -191,7 +194,7 @@ def evaluate(
     split = (
         "the training log itself, which flatters the model" if log.summary() == bundle.manifest.data else "a test log"
     )
-    known = None if known_items is None else read_table(known_items, ITEMS, None, ReadOptions())[0].ids
+    known = None if known_items is None else read_table(known_items, ITEMS, ReadOptions())[0].ids
     evaluation = holdout.evaluate(bundle, holdout.cases_for(bundle, log), protocol, split, known)
     if report:
         from backlist_trainer.evaluation.report.page import write_report
@@ -310,6 +313,8 @@ def read_options(given: dict[str, Any]) -> ReadOptions:
     values = {name: value for name, value in given.items() if value is not None}
     if isinstance(values.get("where"), str):
         values["where"] = [values["where"]]
+    if isinstance(values.get("event_types"), list):
+        values["event_types"] = dict(text.rpartition("=")[::2] for text in values["event_types"])
     if isinstance(values.get("columns"), Mapping):
         values["columns"] = ",".join(f"{role}={column}" for role, column in values["columns"].items())
     try:

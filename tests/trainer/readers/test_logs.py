@@ -99,7 +99,7 @@ def test_row_filters_and_the_window():
 
 
 def items_of(folder, content, columns=None, **options):
-    return read_table(written(folder, content, **options), ITEMS, columns, ReadOptions())[0]
+    return read_table(written(folder, content, **options), ITEMS, ReadOptions(columns=columns))[0]
 
 
 def test_an_item_file_with_several_genres_in_a_cell(tmp_path):

@@ -1,6 +1,7 @@
 """The item file's attributes, indexed both ways, and the items that meet a condition."""
 
 import math
+import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from functools import cached_property, reduce
@@ -38,13 +39,17 @@ class Attribute:
 
     def with_any_of(self, values: Iterable[str]) -> Mask:
         """Flags the items that have one of these values."""
-        rows = np.array([self._rows[value] for value in values if value in self._rows], np.int64)
+        rows = np.array([row for value in values if (row := self._row_of(value)) is not None], np.int64)
         return _flagged(self._items.values, self._items.offsets[rows], self._items.offsets[rows + 1], self._count)
 
     def between(self, low: float, high: float) -> Mask:
         """Flags the items that have a number within these bounds."""
         ends = self._items.offsets[[bisect_left(self.numbers, low), bisect_right(self.numbers, high)]]
         return _flagged(self._items.values, ends[:1], ends[1:], self._count)
+
+    def _row_of(self, value: str) -> int | None:
+        """The reader composes accents, and an app may send them as its own database spells them."""
+        return self._rows.get(value if value in self._rows else unicodedata.normalize("NFC", value))
 
 
 class Attributes:

@@ -1,7 +1,5 @@
 """Keeps any one visitor, such as a crawler or a monitoring probe, from deciding what a model learns."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from backlist.core.arrays import Array, Ints, Mask, Ragged, later_repeats
@@ -10,8 +8,6 @@ from backlist_trainer.dataset.events import NONE, EventLog
 # An outlier has this many times the events of an ordinary heavy visitor, and is a visible part of the log.
 _OUTLIER_FACTOR, _OUTLIER_EVENTS, _OUTLIER_SHARE = 20, 200, 0.001
 _FEWEST_KEPT = 20
-# An outlier with such an id is all of a shop's guests, whose sessions are real.
-_GUEST_IDS = {"0", "-1", "guest", "anonymous", "unknown"}
 
 
 def visitors_of(log: EventLog) -> Array:
@@ -35,9 +31,6 @@ def later_by_visitor(log: EventLog) -> Array:
 
 def without_outliers(log: EventLog) -> tuple[EventLog, EventLog]:
     """Returns the log with each outlying user or session cut to its latest events, and the events that were cut."""
-    guests = [user for user in _outliers(log.users)[0].tolist() if log.user_ids[user].lower() in _GUEST_IDS]
-    if guests and len(log.baskets):
-        log = replace(log, users=np.where(np.isin(log.users, guests), NONE, log.users))
     excess = _excess(log.users) | _excess(log.sessions)
     return (log.take(~excess) if excess.any() else log), log.take(excess)
 

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+from duckdb.sqltypes import DuckDBPyType
 
 from backlist.host.temporary import temporary_folder
 
 # Past this DuckDB spills to the scratch folder.
 _MEMORY_LIMIT = "1GB"
+# What programs write for no value, in lower case.
+MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "-", "--", "undefined", "(not set)")
 
 
 @dataclass
@@ -48,7 +51,7 @@ def workspace() -> Iterator[Workspace]:
 
 def literal(text: str) -> str:
     """Quotes text as an SQL string."""
-    return "'" + text.replace("'", "''") + "'"
+    return "'" + text.replace("'", "''").replace("\0", "\ufffd").encode(errors="replace").decode() + "'"
 
 
 def literals(texts: Iterable[str]) -> str:
@@ -63,20 +66,9 @@ def identifier(name: str) -> str:
 
 def is_missing(text: str) -> str:
     """Returns SQL for whether a cell says that it has no value. It is not for item ids: `NA` can be a product."""
-    words = [
-        "na",
-        "n/a",
-        "#n/a",
-        "<na>",
-        "nan",
-        "nat",
-        "null",
-        "none",
-        "nil",
-        "\\n",
-        "-",
-        "--",
-        "undefined",
-        "(not set)",
-    ]
-    return f"({text} IS NULL OR lower({text}) IN {literals(words)})"
+    return f"({text} IS NULL OR lower({text}) IN {literals(MISSING)})"
+
+
+def children(kind: DuckDBPyType) -> dict[str, DuckDBPyType]:
+    """Returns the types of a struct's fields, or under "child" that of a list's values."""
+    return {name: own for name, own in kind.children if isinstance(own, DuckDBPyType)}

@@ -6,10 +6,10 @@ import io
 import re
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, TextIO, cast
 
@@ -17,8 +17,11 @@ import chardet
 import clevercsv
 
 from backlist.errors import InputError
+from backlist_trainer.readers.columns import ColumnChoice, tidy
+from backlist_trainer.readers.lists import owner_of_lines
+from backlist_trainer.readers.locations import File
 from backlist_trainer.readers.options import ReadOptions
-from backlist_trainer.readers.roles import ColumnChoice, tidy
+from backlist_trainer.readers.roles import EVENTS
 from backlist_trainer.readers.sql import literal
 
 # Closes the copy. An unclosed quote swallows it, which DuckDB would otherwise let pass.
@@ -26,6 +29,8 @@ END_MARK = "\x1eEND\x1e"
 
 _BLOCK = 2**22
 _HEAD_LINES = 200
+# A row may have this many cells too many and still be counted as one bad row.
+_SPARE_COLUMNS = 3
 _ENCODINGS = [
     "utf-8",
     "utf-8-sig",
@@ -53,19 +58,27 @@ class TextFile:
     query: str  # Its columns are c0, c1, ...
     description: str
     preview: str
-    skipped_lines: int
+    skipped_lines: int = 0
+    overflows: str = "false"  # SQL for whether a row has more cells than the header.
+    warning: str = ""
 
 
-def open_text(path: Path, where: str, copy: Path, choice: ColumnChoice, options: ReadOptions) -> TextFile:
+def open_text(file: File, copy: Path, choice: ColumnChoice, options: ReadOptions) -> TextFile:
     """Detects a file's encoding, separator and header, and writes a UTF-8 copy for DuckDB."""
-    with _decoded(path, where, options) as stream:
-        return _copy(stream, where, copy, choice, options)
+    with _decoded(*file, options) as stream:
+        return _copy(stream, file.where, copy, choice, options)
 
 
-def transcode(path: Path, where: str, copy: Path, options: ReadOptions) -> None:
+def transcode(file: File, copy: Path, options: ReadOptions) -> None:
     """Writes an unpacked UTF-8 copy of a file."""
-    with _decoded(path, where, options) as stream, copy.open("w", encoding="utf-8") as target:
+    with _decoded(*file, options) as stream, copy.open("w", encoding="utf-8") as target:
         shutil.copyfileobj(stream, target)
+
+
+def first_bytes(file: File) -> bytes:
+    """Returns the start of a file, unpacked."""
+    with _decoded(*file, ReadOptions(encoding="latin-1")) as stream:
+        return stream.read(200).encode("latin-1")
 
 
 @contextmanager
@@ -86,7 +99,9 @@ def _decoded(path: Path, where: str, options: ReadOptions) -> Iterator[TextIO]:
 
 
 def _open_binary(path: Path) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
+    with path.open("rb") as stream:
+        is_packed = stream.read(2) == b"\x1f\x8b"
+    return cast(IO[bytes], gzip.open(path)) if is_packed else path.open("rb")
 
 
 def preview_of(lines: list[str]) -> str:
@@ -120,7 +135,18 @@ def _copy(stream: TextIO, where: str, copy: Path, choice: ColumnChoice, options:
     candidates = filled[:1] if choice.needs_no_header else filled[:30]
     header = _header(head, candidates, choice, options)
     if header is None and not choice.needs_no_header:
-        raise choice.no_key(where, preview)
+        if (
+            choice.kind is EVENTS
+            and not choice.by_role
+            and (lists := _copy_lists(head[filled[0] :], stream, where, copy, options))
+        ):
+            return lists
+        # An item file's key may be found by its ids, if another column's name shows that this is the header.
+        if choice.kind is EVENTS or not any(
+            choice.kind.knows(cell, "name") for cell in re.split(r"[,;|\t]", head[filled[0]])
+        ):
+            raise choice.no_key(where, preview)
+        header = filled[0]
     start = filled[0] if header is None else header
     separator = _separator(head[start:], options)
     names = _cells(head[start:], separator)
@@ -137,14 +163,44 @@ def _copy(stream: TextIO, where: str, copy: Path, choice: ColumnChoice, options:
             target.write(block)
             block = stream.read(_BLOCK) + stream.readline()
         target.write(f"\n{END_MARK}\n")
-    columns = ", ".join(f"'c{at}': 'VARCHAR'" for at in range(len(names)))
-    # Short rows are padded, which DuckDB cannot do in parallel where a cell may span lines.
-    query = (
-        f"read_csv({literal(str(copy))}, auto_detect = false, header = {header is not None}, columns = {{{columns}}}, "
-        f"delim = {literal(separator)}, quote = '\"', escape = '\"', null_padding = true, parallel = {not quotes})"
-    )
     description = f"{stream.encoding} text separated by {separator!r}, {'no' if header is None else 'with a'} header"
-    return TextFile(tidy(names), header is not None, query, description, preview, start)
+    query = _query(copy, len(names) + _SPARE_COLUMNS, separator, has_header=header is not None, has_quotes=quotes)
+    spare = ", ".join(f"c{at}" for at in range(len(names), len(names) + _SPARE_COLUMNS))
+    return TextFile(tidy(names), header is not None, query, description, preview, start, f"trim(concat({spare})) <> ''")
+
+
+def _query(copy: Path, width: int, separator: str, *, has_header: bool, has_quotes: bool) -> str:
+    columns = ", ".join(f"'c{at}': 'VARCHAR'" for at in range(width))
+    # Short rows are padded, which DuckDB cannot do in parallel where a cell may span lines.
+    return (
+        f"read_csv({literal(str(copy))}, auto_detect = false, header = {has_header}, columns = {{{columns}}}, "
+        f"delim = {literal(separator)}, quote = '\"', escape = '\"', null_padding = true, parallel = {not has_quotes})"
+    )
+
+
+def _copy_lists(head: list[str], stream: TextIO, where: str, copy: Path, options: ReadOptions) -> TextFile | None:
+    """Copies a file that has one basket or one user on each line as one row for each event, if it is such a file."""
+    separator = _separator([max(head, key=len)], options)[:1]
+
+    def rows(lines: Iterable[str]) -> Iterator[list[str]]:
+        cells = ([cell.strip() for cell in row if cell.strip()] for row in csv.reader(lines, delimiter=separator))
+        return filter(None, cells)
+
+    if (owner := owner_of_lines(list(rows(head)))) is None:
+        return None
+    with copy.open("w", encoding="utf-8", newline="") as target:
+        writer = csv.writer(target, lineterminator="\n")
+        for number, row in enumerate(rows(chain(head, stream)), 1):
+            key = row.pop(0) if owner == "user" else f"{where}:{number}"
+            writer.writerows((key, item) for item in row)
+        target.write(f"{END_MARK}\n")
+    layout = "a user's id and then their items" if owner == "user" else "one basket"
+    remedy = "if that is wrong, name its columns with --columns"
+    warning = f"{where} has no header, and is read as {layout} on each line: {remedy}"
+    query = _query(copy, 2, ",", has_header=False, has_quotes=True)
+    return TextFile(
+        [owner, "item"], False, query, f"{stream.encoding} text with {layout} a line", preview_of(head), warning=warning
+    )
 
 
 def _header(head: list[str], candidates: list[int], choice: ColumnChoice, options: ReadOptions) -> int | None:

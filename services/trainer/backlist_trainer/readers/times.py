@@ -1,12 +1,12 @@
 """Times in every usual spelling, as seconds since 1970. A time without a zone is taken as UTC."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 import duckdb
 
 from backlist.errors import InputError, quoted
 from backlist_trainer.dataset.events import DAY
+from backlist_trainer.readers.drops import Locate, Reason, tolerate
 from backlist_trainer.readers.options import ReadReport
 from backlist_trainer.readers.sql import Workspace, literal, literals
 
@@ -15,7 +15,7 @@ LATEST = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
 
 _SPREADSHEET_DAY_OF_1970 = 25_569
 # At most this share of the events, and this many, can be strays that lie far beyond the rest.
-_STRAY_SHARE, _MOST_STRAYS = 0.01, 1000
+_STRAY_SHARE, _MOST_STRAYS, _FEWEST_EVENTS = 0.01, 1000, 10
 _CLOCKS = [
     "",
     *(
@@ -35,9 +35,14 @@ _PLAIN = [
     *(f"{month} %d{comma} %Y" for month in ("%b", "%B") for comma in (",", "")),
     *("%a, %d %b %Y", "%A, %B %d, %Y", "%A, %d %B %Y", "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日"),
 ]
-_WHOLE = ["%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d %H%M%S", "%Y%m%d %H:%M:%S", "%a %b %d %H:%M:%S %Y"]
-
-Locate = Callable[[int], str]
+_WHOLE = [
+    "%Y%m%dT%H%M%S",
+    "%Y%m%dT%H%M%SZ",
+    "%Y%m%d %H%M%S",
+    "%Y%m%d %H:%M:%S",
+    "%a %b %d %H:%M:%S %Y",
+    "%a %b %d %H:%M:%S %z %Y",
+]
 
 
 def quick_seconds(text: str, time_format: str | None) -> str:
@@ -71,18 +76,28 @@ def check_format(space: Workspace, time_format: str | None) -> None:
 
 
 def finish_times(space: Workspace, time_format: str | None, locate: Locate, report: ReadReport) -> None:
-    """Fills `time` of the table `events` from the `time_text` that `quick_seconds` left, and checks the column."""
-    space.run("CREATE TABLE spelled AS SELECT time_text AS text, min(rowid) AS at FROM events GROUP BY ALL")
-    space.run("DELETE FROM spelled WHERE text IS NULL")
-    if first := space.run('SELECT text, "at" FROM spelled ORDER BY 2 LIMIT 1'):
-        if time_format:
-            text, row = first[0]
-            raise InputError(f"{locate(row)}: the time {quoted(text)} does not match --time-format {time_format}")
+    """Fills `time` of the table `events` from the `time_text` that `quick_seconds` left, and clears bad ones."""
+    kept = f"events WHERE reason = {Reason.KEPT}"
+    spelled = f"SELECT time_text AS text, min(rowid) AS at FROM {kept} AND time_text IS NOT NULL GROUP BY ALL"
+    space.run(f"CREATE TABLE spelled AS {spelled}")
+    if not time_format and space.run("FROM spelled LIMIT 1"):
         _read_spelled(space, locate, report)
-    implausible = f"SELECT rowid, time FROM events WHERE time NOT BETWEEN {EARLIEST} AND {LATEST} ORDER BY 1 LIMIT 1"
-    for row, seconds in space.run(implausible):
-        year = 1970 + int(seconds // 31_556_952)
-        raise InputError(f"{locate(row)}: a time in the year {year} is implausible; times run from 1980 to 2099")
+    is_bad = f"coalesce(time NOT BETWEEN {EARLIEST} AND {LATEST}, time_text IS NOT NULL)"
+    first = "min(rowid), arg_min_null(time_text, rowid), arg_min_null(time, rowid)"
+    count, row, text, seconds = space.run(f"SELECT count(*), {first} FROM {kept} AND {is_bad}")[0]
+    if not count:
+        return
+    if seconds is not None:
+        problem = f"a time in the year {1970 + int(seconds // 31_556_952)} is implausible; times run from 1980 to 2099"
+    elif time_format:
+        problem = f"the time {quoted(text)} does not match --time-format {time_format}"
+    else:
+        problem = (
+            f"{quoted(text)} is no plausible time, or has lost digits. Give its layout with --time-format; "
+            "if the column only orders the events, pass --columns position=COLUMN"
+        )
+    tolerate(count, space.one(f"SELECT count(*) FROM {kept}"), f"{locate(row)}: {problem}", report)
+    space.run(f"UPDATE events SET time = NULL WHERE time NOT BETWEEN {EARLIEST} AND {LATEST}")
 
 
 def pull_back_stray_times(space: Workspace, report: ReadReport) -> None:
@@ -90,15 +105,16 @@ def pull_back_stray_times(space: Workspace, report: ReadReport) -> None:
 
     They are those after tomorrow, unless most are, and a few that lie further beyond the rest than the rest is long.
     """
-    tomorrow = datetime.now(UTC).timestamp() + DAY
-    count, first, future = space.run(f"SELECT count(time), min(time), count_if(time > {tomorrow}) FROM events")[0]
+    tomorrow, kept = datetime.now(UTC).timestamp() + DAY, f"events WHERE reason = {Reason.KEPT}"
+    count, first, future = space.run(f"SELECT count(time), min(time), count_if(time > {tomorrow}) FROM {kept}")[0]
     limit = tomorrow if count and 2 * future < count else LATEST
-    if strays := min(int(_STRAY_SHARE * count), _MOST_STRAYS):
-        end = space.one(f"SELECT time FROM events WHERE time IS NOT NULL ORDER BY 1 DESC LIMIT 1 OFFSET {strays}")
+    if count >= _FEWEST_EVENTS:
+        strays = min(max(int(_STRAY_SHARE * count), 1), _MOST_STRAYS)
+        end = space.one(f"SELECT time FROM {kept} ORDER BY 1 DESC LIMIT 1 OFFSET {strays}")
         limit = min(limit, end + max(end - first, 30 * DAY))
-    late, latest = space.run(f"SELECT count(*), max(time) FROM events WHERE time > {limit}")[0]
+    late, latest = space.run(f"SELECT count(*), max(time) FROM {kept} AND time > {limit}")[0]
     if late:
-        space.run(f"UPDATE events SET time = (SELECT max(time) FROM events WHERE time <= {limit}) WHERE time > {limit}")
+        space.run(f"UPDATE events SET time = (SELECT max(time) FROM {kept} AND time <= {limit}) WHERE time > {limit}")
         report.note(
             f"{late:,} event(s) dated in the future, up to {datetime.fromtimestamp(latest, UTC):%Y-%m-%d}, "
             "lie beyond the rest of the log, and count as its latest"
@@ -123,12 +139,10 @@ def _read_spelled(space: Workspace, locate: Locate, report: ReadReport) -> None:
         rows = space.run(f'SELECT "at", text FROM parsed WHERE {condition} ORDER BY 1 LIMIT 1')
         return (locate(rows[0][0]), quoted(rows[0][1])) if rows else None
 
-    if unread := first("day_first IS NULL AND month_first IS NULL"):
-        raise InputError(
-            f"{unread[0]}: {unread[1]} is no plausible time, or has lost digits. Give its layout with --time-format; "
-            "if the column only orders the events, pass --columns position=COLUMN"
-        )
-    only_day_first, only_month_first = first("month_first IS NULL"), first("day_first IS NULL")
+    only_day_first, only_month_first = (
+        first("month_first IS NULL AND day_first IS NOT NULL"),
+        first("day_first IS NULL AND month_first IS NOT NULL"),
+    )
     if only_day_first and only_month_first:
         raise InputError(
             f"the dates are mixed: {only_day_first[1]} ({only_day_first[0]}) has the day first, "
