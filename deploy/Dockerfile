@@ -10,26 +10,29 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel . && cp constraints.tx
 FROM python:3.14-slim AS base
 RUN useradd --uid 10001 --create-home backlist && install -d -o backlist /store
 # The root file system may be read-only, so compiled loops are kept in /tmp.
-ENV NUMBA_CACHE_DIR=/tmp/numba MPLCONFIGDIR=/tmp/matplotlib PYTHONUNBUFFERED=1 PIP_CONSTRAINT=/wheel/constraints.txt
+ENV NUMBA_CACHE_DIR=/tmp/numba MPLCONFIGDIR=/tmp/matplotlib PYTHONUNBUFFERED=1
 ENTRYPOINT ["backlist"]
 
 FROM base AS trainer
 # torch's CPU build first, which saves several gigabytes. The constraints pin its version.
 # hadolint ignore=DL3013
 RUN --mount=from=wheel,source=/wheel,target=/wheel \
-    pip install --no-cache-dir --no-deps --index-url https://download.pytorch.org/whl/cpu torch \
-    && pip install --no-cache-dir "$(echo /wheel/*.whl)[cpu]"
+    pip install --no-cache-dir -c /wheel/constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch \
+    && pip install --no-cache-dir -c /wheel/constraints.txt "$(echo /wheel/*.whl)[cpu]"
 USER 10001
 
 FROM base AS trainer-gpu
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-cache-dir "$(echo /wheel/*.whl)[gpu]"
+RUN --mount=from=wheel,source=/wheel,target=/wheel \
+    pip install --no-cache-dir -c /wheel/constraints.txt "$(echo /wheel/*.whl)[gpu]"
 USER 10001
 
 FROM base AS serving-gpu
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-cache-dir "$(echo /wheel/*.whl)[serve-gpu,otel]"
+RUN --mount=from=wheel,source=/wheel,target=/wheel \
+    pip install --no-cache-dir -c /wheel/constraints.txt "$(echo /wheel/*.whl)[serve-gpu,otel]"
 USER 10001
 
 FROM base AS serving
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-cache-dir "$(echo /wheel/*.whl)[serve,otel]"
+RUN --mount=from=wheel,source=/wheel,target=/wheel \
+    pip install --no-cache-dir -c /wheel/constraints.txt "$(echo /wheel/*.whl)[serve,otel]"
 USER 10001
 CMD ["serve"]

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -24,6 +25,21 @@ app.add_typer(cluster.app)
 app.add_typer(models.app, name="models")
 app.add_typer(placements.app, name="placement")
 app.add_typer(experiments.app, name="experiment")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"backlist {version('backlist')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

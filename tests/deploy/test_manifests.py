@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 from contextlib import ExitStack, suppress
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,8 +22,22 @@ from backlist.v1.types_pb2 import Source
 from support import ROOT, SERVING, SESSION, command, eventually, free_ports, probe, program, scrape, started
 
 OVERLAYS = sorted(folder.name for folder in (ROOT / "deploy/kubernetes/overlays").iterdir())
-# KubeRay's definitions of RayJob and RayCronJob, gzipped. Without them those two kinds go unchecked.
+# The folder with KubeRay's definition of RayJob, gzipped. Without it the API server takes any fields for that kind.
 KUBERAY = Path(os.environ.get("KUBERAY_DEFINITIONS", ROOT / "kuberay"))
+ANY_RAY_JOB = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: rayjobs.ray.io}
+spec:
+  group: ray.io
+  scope: Namespaced
+  names: {kind: RayJob, plural: rayjobs}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+"""
 
 
 def rendered(overlay):
@@ -37,9 +52,7 @@ def of_kind(objects, kind):
 
 
 def ray_jobs(objects):
-    return [one["spec"] for one in of_kind(objects, "RayJob")] + [
-        one["spec"]["jobTemplate"] for one in of_kind(objects, "RayCronJob")
-    ]
+    return [one["spec"] for one in of_kind(objects, "RayJob")]
 
 
 def pod_specs(objects):
@@ -75,6 +88,7 @@ def kubectl(tmp_path_factory):
             f"--etcd-servers={storage}",
             f"--cert-dir={folder}",
             "--token-auth-file=tokens",
+            "--authorization-mode=RBAC",
             "--disable-admission-plugins=ServiceAccount",
         ),
         *("--service-account-key-file=key", "--service-account-signing-key-file=key", "--service-account-issuer=tests"),
@@ -109,11 +123,11 @@ def kubectl(tmp_path_factory):
         started(program("kube-apiserver", "conda-forge (kubernetes-server)"), *flags, cwd=folder),
     ):
         eventually(lambda: run("get", "--raw=/readyz").returncode == 0, 120)
-        if definitions := [
-            yaml.load(gzip.decompress(file.read_bytes()), yaml.CSafeLoader) for file in KUBERAY.glob("*.yaml.gz")
-        ]:
-            assert run("apply", "--server-side", "--filename=-", objects=definitions).returncode == 0
-            eventually(lambda: run("get", "rayjobs,raycronjobs").returncode == 0)
+        file = KUBERAY / "ray.io_rayjobs.yaml.gz"
+        definition = yaml.load(gzip.decompress(file.read_bytes()) if file.exists() else ANY_RAY_JOB, yaml.CSafeLoader)
+        assert run("apply", "--server-side", "--filename=-", objects=[definition]).returncode == 0
+        eventually(lambda: run("get", "rayjobs").returncode == 0)
+        run.port, run.certificate = api, folder / "apiserver.crt"
         yield run
 
 
@@ -126,10 +140,9 @@ def test_a_real_api_server_accepts_the_overlay_and_its_pods(kubectl, overlay):
         {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod", "namespace": "backlist"}, "spec": spec}
         for spec in pod_specs(objects)
     ]
-    known = [one for one in objects if KUBERAY.exists() or not one["kind"].startswith("Ray")]
     trial = ("create", "--dry-run=server", "--validate=strict", "--filename=-")
-    finished = kubectl(*trial, objects=[one for one in known + pods if one["kind"] != "Namespace"])
-    assert (finished.returncode, finished.stderr, len(pods)) == (0, "", 6 + ("updates" in overlay))
+    finished = kubectl(*trial, objects=[one for one in objects + pods if one["kind"] != "Namespace"])
+    assert (finished.returncode, finished.stderr, len(pods)) == (0, "", 5 + ("updates" in overlay))
     pods[0]["spec"]["securityContext"]["runAsUser"] = 0
     assert "violates PodSecurity" in kubectl(*trial, objects=pods[:1]).stderr
 
@@ -138,8 +151,13 @@ def test_a_real_api_server_accepts_the_overlay_and_its_pods(kubectl, overlay):
 def test_calls_reach_new_pods_and_no_cluster_outlives_its_job(overlay):
     objects = rendered(overlay)
     assert [service["spec"]["clusterIP"] for service in of_kind(objects, "Service")] == ["None", "None"]
-    once, nightly = ray_jobs(objects)
-    assert once == nightly
+    (once,) = ray_jobs(objects)
+    assert once["rayClusterSpec"]["authOptions"] == {"mode": "token"}
+    assert once["rayClusterSpec"]["rayVersion"].split(".")[:2] == version("ray").split(".")[:2]
+    accounts = {one["metadata"]["name"] for one in of_kind(objects, "ServiceAccount")}
+    assert {spec.get("serviceAccountName") for spec in pod_specs(objects)} == accounts | (
+        set() if "s3" in overlay else {None}
+    )
     assert all(
         once[field] for field in ("shutdownAfterJobFinishes", "ttlSecondsAfterFinished", "activeDeadlineSeconds")
     )
@@ -148,6 +166,35 @@ def test_calls_reach_new_pods_and_no_cluster_outlives_its_job(overlay):
         assert container["securityContext"]["readOnlyRootFilesystem"]
     text = json.dumps(objects)
     assert ("nvidia.com/gpu" in text, "claimName" not in text) == (overlay == "gpu", "s3" in overlay)
+
+
+def test_the_nightly_job_copies_the_ray_job_with_its_own_rights(kubectl, tmp_path):
+    objects, inside = rendered("cpu"), "--namespace=backlist"
+    kinds = ("Namespace", "ServiceAccount", "Role", "RoleBinding", "RayJob")
+    assert (
+        kubectl("apply", "--filename=-", objects=[one for kind in kinds for one in of_kind(objects, kind)]).returncode
+        == 0
+    )
+    (pod,) = pod_specs(objects)[-1:]
+    (tmp_path / "token").write_text(kubectl("create", "token", inside, pod["serviceAccountName"]).stdout.strip())
+    (tmp_path / "namespace").write_text("backlist")
+    shutil.copy(kubectl.certificate, tmp_path / "ca.crt")
+    script = next(one["data"]["rerun.py"] for one in of_kind(objects, "ConfigMap") if "rerun.py" in one["data"])
+    (container,) = pod["containers"]
+    environment = {one["name"]: "night-1" for one in container["env"]}
+    environment |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(kubectl.port)}
+
+    def rerun(name):
+        return subprocess.run(
+            [sys.executable, "-c", script, name, tmp_path], env=environment, capture_output=True, text=True
+        )
+
+    eventually(lambda: rerun(container["command"][2]).returncode == 0)
+    assert rerun(container["command"][2]).returncode == 0
+    assert "404" in rerun("another").stderr
+    first, copy = json.loads(kubectl("get", "rayjobs", inside, "--output=json").stdout)["items"]
+    assert (copy["spec"], copy["metadata"]["ownerReferences"][0]["name"]) == (first["spec"], "night-1")
+    assert kubectl("delete", "rayjobs", inside, "--all").returncode == 0
 
 
 def test_the_scheduled_update_runs_with_its_own_arguments(own_store, shop):

@@ -9,6 +9,10 @@ spec:
   ttlSecondsAfterFinished: 600
   activeDeadlineSeconds: 21600
   rayClusterSpec:
+    # The image's version. Without it KubeRay refuses tokens, and probes with wget, which the image lacks.
+    rayVersion: "2.61.0"
+    # Ray's head does not start without a token. KubeRay makes one for each cluster.
+    authOptions: {mode: token}
     headGroupSpec:
       # It reads the log and builds the index, and leaves the fitting to the workers.
       rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}

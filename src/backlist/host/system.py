@@ -14,11 +14,23 @@ from backlist.errors import InputError
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _BACKGROUND_NICENESS = 10
+_CGROUP = Path("/sys/fs/cgroup")  # A container sees its own here.
 
 
 def cores() -> int:
-    """Returns the number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Returns the number of cores that this process may use, within its container's quota."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, _quota(_CGROUP) or allowed)
+
+
+@cache
+def _quota(cgroup: Path) -> int | None:
+    """Returns a cgroup's limit in whole cores, in either version's files."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError):
+            quota, period = " ".join((cgroup / file).read_text() for file in files).split()
+            return max(1, int(quota) // int(period)) if quota.isdecimal() else None
+    return None
 
 
 def gpu_number(device: str, gpus: int, advice: str = "") -> int | None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -66,13 +67,14 @@ def cluster(s3, tmp_path_factory):
     """Each node has one CPU, so two workers always stand on different nodes."""
     environment = private_environment(tmp_path_factory.mktemp("home"))
     environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    environment["RAY_AUTH_TOKEN"] = secrets.token_hex()
     dashboard, agent, other_agent = free_ports(3)
     with patch.dict(os.environ, environment):
         import ray
         from ray.cluster_utils import Cluster
 
         node = {"num_cpus": 1, "object_store_memory": 2**28, "node_ip_address": "127.0.0.1"}
-        nodes = Cluster(enable_token_auth=False)
+        nodes = Cluster()
         try:
             nodes.add_node(
                 **node,
@@ -83,7 +85,7 @@ def cluster(s3, tmp_path_factory):
             )
             nodes.add_node(**node, dashboard_agent_listen_port=other_agent)
             ray.init(nodes.address, log_to_driver=False)
-            yield SimpleNamespace(address=nodes.address, jobs=f"http://127.0.0.1:{dashboard}")
+            yield SimpleNamespace(address=nodes.address, jobs=f"http://127.0.0.1:{dashboard}", nodes=nodes)
         finally:
             ray.shutdown()
             nodes.shutdown()

@@ -1,3 +1,4 @@
+import os
 import re
 from contextlib import chdir
 
@@ -5,6 +6,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import torch
 import yaml
 
 import backlist
@@ -12,9 +14,11 @@ from backlist.errors import InputError
 from backlist.store import Store
 from backlist.store.blobs import Blobs
 from backlist_cli.processes import running
+from backlist_trainer.fitting.progress import silent
 from backlist_trainer.training.checkpoints import StoredCheckpoint
 from backlist_trainer.training.compute import Compute
-from support import SESSION, command, eventually, plan
+from backlist_trainer.training.tuning import search
+from support import SESSION, command, eventually, free_ports, plan
 
 
 def on_two(cluster):
@@ -143,3 +147,30 @@ def test_tune_writes_a_config_that_train_takes(cluster, shop, tmp_path):
         chosen["strength"],
         chosen["power"],
     )
+
+
+def test_a_job_with_another_token_is_refused(cluster):
+    refused = command(
+        "submit", "--address", cluster.jobs, "--", "--version", status=1, env=os.environ | {"RAY_AUTH_TOKEN": "other"}
+    )
+    assert "RAY_AUTH_TOKEN" in refused.stderr
+    assert "backlist 0." in command("submit", "--address", cluster.jobs, "--", "--version").stdout
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a GPU that torch cannot use")
+def test_a_gpu_that_is_missing_or_unusable_is_named(cluster, dataset):
+    run, on_gpu = plan(dataset, "pnw"), Compute(device="cuda", ray_address=cluster.address)
+    with pytest.raises(InputError, match="0 GPUs, too few"):
+        search(run, {}, "tail", 1, on_gpu, silent)
+    node = cluster.nodes.add_node(
+        num_cpus=0,
+        num_gpus=1,
+        object_store_memory=2**27,
+        node_ip_address="127.0.0.1",
+        dashboard_agent_listen_port=free_ports(1)[0],
+    )
+    try:
+        with pytest.raises(InputError, match="cannot use the GPUs of 1 node"):
+            run.fit(on_gpu)
+    finally:
+        cluster.nodes.remove_node(node)

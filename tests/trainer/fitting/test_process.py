@@ -3,7 +3,10 @@
 import os
 
 import pytest
+import torch
 
+from backlist.host import system
+from backlist_trainer.training.compute import Compute
 from support import python
 
 WATCH_ALLOCATOR = """
@@ -54,3 +57,29 @@ def test_a_notebook_keeps_its_allocator_environment_threads_and_random_state(sho
 @pytest.mark.parametrize("name", ["train", "compare", "tune"])
 def test_a_training_command_sets_its_process_up(plain, name):
     assert python(WATCH_ALLOCATOR + COMMAND.format(name), **plain).split() == ["allocator", "32", "8"]
+
+
+@pytest.mark.parametrize(
+    ("files", "job", "threads"),
+    [
+        ({"cpu.max": "max 100000\n"}, None, 4),
+        ({"cpu.max": "250000 100000\n"}, None, 2),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, None, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, "{}", 8),
+        ({}, '{"runtime_env": {"env_vars": {"OMP_NUM_THREADS": "4"}}}', 4),
+    ],
+)
+def test_threads_follow_a_containers_quota_and_not_a_ray_supervisors(tmp_path, monkeypatch, files, job, threads):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(system, "_CGROUP", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", job or "")
+    before = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        with Compute().torch_threads():
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)

@@ -54,7 +54,7 @@ def test_returns_and_signs_of_no_interest_are_dropped_and_reported():
     events = frame(
         user="uuuuuuu",
         item="abcdefg",
-        Quantity=["1,200", "-1", "(2)", "0", "1", "1", "1"],
+        Quantity=["1,200", "-1", "(2)", "0", "\uff11", "1", "1"],
         event=["view"] * 4 + ["AddToCart", "purchase", "remove_from_cart"],
     )
     log, reading = read(events)

@@ -15,6 +15,7 @@ from backlist.host.system import gpu_number
 
 # FAISS's limit for a search on a GPU.
 _GPU_MOST_RESULTS = 2048
+_GPU_SCRATCH_BYTES = 2**27  # FAISS would reserve 1.5 GiB for each loaded version.
 # An index's probes were chosen for about this many results. More of them lie in more IVF lists.
 _USUAL_COUNT = 128
 
@@ -77,6 +78,7 @@ class GpuIndex(Index):
         flat = faiss.IndexFlatIP(vectors.shape[1])
         flat.add(vectors[self.rows])
         self._resources = faiss.StandardGpuResources()
+        self._resources.setTempMemory(_GPU_SCRATCH_BYTES)
         self._on_gpu = faiss.index_cpu_to_gpu(self._resources, gpu, flat)
         self._lock = threading.Lock()  # GPU resources are not safe to share between threads.
 

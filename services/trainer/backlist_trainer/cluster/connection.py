@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from backlist.errors import UnavailableError
+from backlist.host.system import cores
 from backlist.host.temporary import temporary_folder
 
 # Ray reads these as it is imported or started. Without them it reports its usage.
@@ -97,7 +98,7 @@ def _start_private(cpus: int, home: Path) -> None:
     try:
         ray.init(
             "local",
-            num_cpus=max(cpus, os.cpu_count() or 1),
+            num_cpus=max(cpus, cores()),
             include_dashboard=False,
             object_spilling_directory=str(home / "spill"),  # Shards of the log, which must not stay.
             **_QUIET,

@@ -24,7 +24,9 @@ def submit(
     on_log: Callable[[str], None],
 ) -> int:
     """Runs `backlist ARGUMENTS` there, follows its log, and returns its exit status."""
-    from ray.job_submission import JobStatus, JobSubmissionClient  # Only now, since Ray reads the environment.
+    # Only now, since Ray reads the environment.
+    from ray.exceptions import AuthenticationError
+    from ray.job_submission import JobStatus, JobSubmissionClient
 
     logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
     try:
@@ -38,6 +40,9 @@ def submit(
             asyncio.run(_follow(client.tail_job_logs(job), on_log))
         while not (info := client.get_job_info(job)).status.is_terminal():
             time.sleep(_POLL_SECONDS)
+    except AuthenticationError as error:
+        advice = "set RAY_AUTH_TOKEN to the cluster's token, or RAY_AUTH_MODE=disabled if it has none"
+        raise UnavailableError(f"the Ray Jobs API at {address} refused this client: {advice}") from error
     except (OSError, RuntimeError) as error:
         raise UnavailableError(f"cannot use the Ray Jobs API at {address}: {str(error).splitlines()[0]}") from error
     if info.status == JobStatus.SUCCEEDED:

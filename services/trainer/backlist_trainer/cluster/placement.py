@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 import ray
+import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from backlist.errors import BacklistError, InputError
@@ -40,8 +41,26 @@ def worker_resources(wanted: Resources) -> tuple[int, bool]:
     # Ray would wait for more nodes without end.
     if sum(own // threads for own in cpus) < wanted.workers or (use_gpu and gpus < wanted.workers):
         needed = f"{wanted.workers} workers of {threads} CPU" + (" and 1 GPU" if use_gpu else "")
-        raise InputError(f"the cluster has {sum(cpus)} CPUs and {gpus:g} GPUs, too few for {needed}: lower --workers")
+        raise InputError(f"the cluster has {sum(cpus)} CPUs and {gpus:g} GPUs, too few for {needed}: ask for less")
+    if use_gpu:
+        _check_gpus()
     return threads, use_gpu
+
+
+def _check_gpus() -> None:
+    """Ray counts a GPU that torch cannot use, and the workers would then fail with no word of why."""
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
+    look = ray.remote(max_calls=1)(_has_cuda).options
+    works = ray.get([look(num_cpus=0, scheduling_strategy=on_node(node)).remote() for node in nodes])
+    if not all(works):
+        raise InputError(
+            f"torch cannot use the GPUs of {works.count(False)} node(s): they need backlist[gpu] and an NVIDIA driver "
+            "of version 580 or later. --device cpu trains without them"
+        )
+
+
+def _has_cuda() -> bool:
+    return torch.cuda.is_available()
 
 
 def on_node(node_id: str) -> Any:

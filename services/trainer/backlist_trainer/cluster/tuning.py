@@ -5,20 +5,19 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-import ray
 import torch
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.basic_variant import BasicVariantGenerator
 
-from backlist.errors import DivergenceError, InputError, TrainingError
+from backlist.errors import DivergenceError, TrainingError
 from backlist.host.system import configure_process_for_training
 from backlist.host.temporary import temporary_folder
-from backlist_trainer.cluster.placement import Resources
+from backlist_trainer.cluster.placement import Resources, worker_resources
 from backlist_trainer.fitting.progress import OnEpoch, Progress, silent
 
 # Takes the settings to try and where to report each epoch. Returns the finished model's figures.
-Trial = Callable[[dict[str, Any], OnEpoch], dict[str, float]]
+Trial = Callable[[dict[str, Any], str, OnEpoch], dict[str, float]]
 
 
 class _Reporter(tune.Callback):  # type: ignore[misc]
@@ -42,16 +41,14 @@ def run_trials(
     The first trial has the first of each setting's choices.
     """
     first = {name: values[0] for name, values in choices.items()}
-    use_gpu = wanted.device != "cpu" and ray.cluster_resources().get("GPU", 0) >= 1
-    threads = wanted.threads or 1
-    if threads > max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]):
-        raise InputError(f"no node of the cluster has {threads} CPUs: lower --threads")
+    threads, use_gpu = worker_resources(wanted)
 
     logging.getLogger("ray.tune").setLevel(logging.ERROR)
     with temporary_folder() as folder:
         results = tune.Tuner(
             tune.with_resources(
-                tune.with_parameters(_run_trial, trial=trial, threads=threads), {"cpu": threads, "gpu": int(use_gpu)}
+                tune.with_parameters(_run_trial, trial=trial, threads=threads, device="cuda" if use_gpu else "cpu"),
+                {"cpu": threads, "gpu": int(use_gpu)},
             ),
             param_space={name: tune.choice(values) for name, values in choices.items()},
             tune_config=tune.TuneConfig(
@@ -73,7 +70,7 @@ def run_trials(
     return finished
 
 
-def _run_trial(config: dict[str, Any], trial: Trial, threads: int) -> None:
+def _run_trial(config: dict[str, Any], trial: Trial, threads: int, device: str) -> None:
     configure_process_for_training()
     torch.set_num_threads(threads)
     latest: dict[str, float] = {}
@@ -83,5 +80,5 @@ def _run_trial(config: dict[str, Any], trial: Trial, threads: int) -> None:
         tune.report(dict(latest))
 
     with suppress(DivergenceError):
-        figures = trial(config, on_epoch)
+        figures = trial(config, device, on_epoch)
         tune.report({**latest, "figures": figures})

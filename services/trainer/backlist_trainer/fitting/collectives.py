@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -55,8 +56,8 @@ class Collectives:
         """
         if self.size == 1:
             return rows, values
-        leading = self.sum(values[:common].to(product_type(self.device))).float()
-        all_rows, all_values = self.concatenate(rows[common:], values[common:].to(product_type(self.device)))
+        leading = self.sum(values[:common].to(self._wire_type)).float()
+        all_rows, all_values = self.concatenate(rows[common:], values[common:].to(self._wire_type))
         distinct, places = all_rows.unique(return_inverse=True)
         sums = values.new_zeros(common + len(distinct), values.shape[1])
         sums[:common] = leading
@@ -78,6 +79,11 @@ class Collectives:
             own.flatten().clone().view(tensor.dtype).view(len(joined), *tensor.shape[1:])
             for own, tensor in zip(joined.split([column.shape[1] for column in columns], 1), tensors, strict=True)
         ]
+
+    @cached_property
+    def _wire_type(self) -> torch.dtype:
+        """Workers must all send one type, whatever each multiplies in."""
+        return torch.float32 if self.largest(product_type(self.device) == torch.float32) else torch.bfloat16
 
     def _each(self, value: float) -> Array:
         return self.sum_array(np.where(np.arange(self.size) == self.rank, float(value), 0))

@@ -1,6 +1,7 @@
 """Learns a FAISS index's codes, and fills it with items."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import faiss
@@ -15,16 +16,28 @@ def trained_index(factory: str, items: Floats, queries: Floats) -> faiss.Index:
     """Returns an empty index whose codes suit these samples."""
     dimensions = items.shape[1]
     index = faiss.index_factory(dimensions, factory, faiss.METRIC_INNER_PRODUCT)
-    if "IVF" in factory and faiss.get_num_gpus():
-        # Finding the IVF centroids is most of the work. What is stored is still a form that a CPU loads.
-        on_gpu = faiss.index_cpu_to_all_gpus(faiss.IndexFlatIP(faiss.extract_index_ivf(index).d))
-        faiss.extract_index_ivf(index).clustering_index = on_gpu
     if (matrix := _rotation(index)) is not None:
         scales = _balancing_scales(items, queries)
-        index.train(items / scales)
+        with _clustering_on_gpus(index):
+            index.train(items / scales)
         # From here on the rotation gives the queries the scales that the items lost.
         faiss.copy_array_to_vector((faiss.vector_to_array(matrix).reshape(-1, dimensions) * scales).ravel(), matrix)
     return index
+
+
+@contextmanager
+def _clustering_on_gpus(index: faiss.Index) -> Iterator[None]:
+    """Finding the IVF centroids is most of the work. What is stored is still a form that a CPU loads."""
+    if not faiss.get_num_gpus() or (lists := faiss.try_extract_index_ivf(index)) is None:
+        yield
+        return
+    lists.clustering_index = on_gpus = faiss.index_cpu_to_all_gpus(faiss.IndexFlatIP(lists.d))
+    # The assignment took it from Python, and FAISS would never free it.
+    on_gpus.thisown = True  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        lists.clustering_index = None  # type: ignore[assignment]
 
 
 def filled(index: faiss.Index, vectors_of: Callable[[Ints], Floats], rows: Ints) -> bytes:

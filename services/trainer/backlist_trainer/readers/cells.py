@@ -7,10 +7,14 @@ from backlist_trainer.readers.formats import SourceTable
 from backlist_trainer.readers.samples import plain
 from backlist_trainer.readers.sql import literals
 
+# The digits and the point that East Asian keyboards type.
+_FULL_WIDTH = "".join(map(chr, [*range(0xFF10, 0xFF1A), 0xFF0E]))
+
 
 def decimal(text: str) -> str:
     """Returns SQL that reads a number with a decimal point or comma."""
-    return f"try_cast(replace(replace({text}, ',', '.'), '\u2212', '-') AS DOUBLE)"
+    written, meant = ",\u2212" + _FULL_WIDTH, ".-0123456789."
+    return f"coalesce(try_cast({text} AS DOUBLE), try_cast(translate({text}, '{written}', '{meant}') AS DOUBLE))"
 
 
 def whole_number(text: str) -> str:

@@ -222,7 +222,8 @@ def _separator(lines: list[str], options: ReadOptions) -> str:
     present = {single: separator for separator, single in _SEPARATORS.items() if separator in lines[0]}
     if len(present) < 2:
         return next(iter(present.values()), " ")
-    dialect = clevercsv.Detector().detect("".join(lines).replace("::", "\x1f"), delimiters=list(present))
+    sample = "".join(lines).replace("::", "\x1f").replace("\0", "")  # CleverCSV fails on a NUL.
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(present))
     if dialect is None or dialect.delimiter not in present:
         raise InputError(f"cannot tell what separates the columns: pass --delimiter\n{preview_of(lines)}")
     return present[dialect.delimiter]

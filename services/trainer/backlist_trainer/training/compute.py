@@ -1,10 +1,13 @@
 """Where a fit runs."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
+
+from backlist.host.system import cores
 
 
 @dataclass(frozen=True)
@@ -28,13 +31,20 @@ class Compute:
 
     @contextmanager
     def torch_threads(self) -> Iterator[None]:
-        """Applies `threads` if the fit runs in this process, and afterwards puts the caller's number back."""
+        """Sets this process's threads, and afterwards puts the caller's number back."""
         before = torch.get_num_threads()
-        if self.threads and not self.on_ray:
-            torch.set_num_threads(self.threads)
+        wanted = self.threads if self.threads and not self.on_ray else _default_threads(before)
+        if wanted != before:
+            torch.set_num_threads(wanted)
         try:
             yield
         finally:
             # FAISS may have changed it too, where the two libraries share one OpenMP.
             if torch.get_num_threads() != before:
                 torch.set_num_threads(before)
+
+
+def _default_threads(torch_default: int) -> int:
+    """Torch knows no container's quota. A Ray job that sets no OMP_NUM_THREADS inherits a 1 from its supervisor."""
+    job = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")
+    return cores() if job and "OMP_NUM_THREADS" not in job else min(torch_default, cores())

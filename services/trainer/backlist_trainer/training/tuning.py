@@ -27,12 +27,15 @@ def search(
     run: Run, given: Mapping[str, Any], objective: Objective, trials: int, compute: Compute, progress: Progress
 ) -> list[dict[str, Any]]:
     """Returns the trials that ran to the end, best first. The first to run has the defaults."""
-    choices = search_space(run.settings, given, objective)
+    choices, alone = (
+        search_space(run.settings, given, objective),
+        replace(compute, workers=1, threads=compute.threads or 1),
+    )
     with ray_session(compute.ray_address, compute.cpus):
         from backlist_trainer.cluster.tuning import run_trials  # Ray must load inside the session.
 
         progress("Tuning", 0, "")
-        finished = run_trials(partial(_trial, run), choices, trials, run.settings.seed, compute, progress)
+        finished = run_trials(partial(_trial, run), choices, trials, run.settings.seed, alone, progress)
     return ranked(finished, objective, run.settings.budgets["balanced"])
 
 
@@ -65,9 +68,9 @@ def ranked(trials: list[dict[str, Any]], objective: Objective, budget: Budget) -
     )
 
 
-def _trial(run: Run, config: dict[str, Any], on_epoch: OnEpoch) -> dict[str, float]:
+def _trial(run: Run, config: dict[str, Any], device: str, on_epoch: OnEpoch) -> dict[str, float]:
     run = replace(run, settings=run.settings.model_copy(update={**config, "catch_up": False}))
-    fitted = fit(run.method, run.task, run.settings, Worker(choose_device("auto"), on_epoch=on_epoch))
+    fitted = fit(run.method, run.task, run.settings, Worker(choose_device(device), on_epoch=on_epoch))
     results = run.finish(fitted).bundle.manifest.measured.results
     return {
         "hit_rate": results[RELEVANCE_ONLY].hit_rate,

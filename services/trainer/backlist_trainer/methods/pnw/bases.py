@@ -83,8 +83,9 @@ class Cmn(nn.Module):
         )
 
         def attend(query: Tensor) -> Tensor:
-            shares = ((memories @ query.unsqueeze(3)).squeeze(3) + 1e4 * (present - 1)).softmax(2) * present
-            return (shares.unsqueeze(2) @ outputs).squeeze(2)
+            # No matrix products: on CUDA their gradients would need Triton, and so a C compiler.
+            shares = ((memories * query.unsqueeze(2)).sum(3) + 1e4 * (present - 1)).softmax(2) * present
+            return (shares.unsqueeze(3) * outputs).sum(2)
 
         first = user + item
         recalled = attend(functional.relu(self.hop(first) + attend(first)))
