@@ -4,8 +4,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 PROTOS := $(sort $(wildcard protos/backlist/v1/*.proto))
 STUBS ?= src
+ENGINE ?= docker
 
-.PHONY: demo test lint format protos peers benchmark
+.PHONY: demo test lint format protos peers benchmark containers
 
 demo: .venv/installed
 	$(BIN)/backlist demo
@@ -53,3 +54,6 @@ peers: .peers/installed
 
 benchmark: .venv/installed-dev peers
 	$(BIN)/python benchmarks/everything.py --data $(or $(DATA),$(error set DATA to the folder of public data sets)) $(ONLY)
+
+containers: .venv/installed
+	$(BIN)/python benchmarks/containers.py --engine $(ENGINE) --build-options="$(BUILD_OPTIONS)"

@@ -5,34 +5,35 @@
 FROM python:3.14-slim AS wheel
 WORKDIR /source
 COPY . .
-RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel . && cp constraints.txt /wheel
+RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel . && cp constraints.txt deploy/compile_kernels.py /wheel
 
 FROM python:3.14-slim AS base
 RUN useradd --uid 10001 --create-home backlist && install -d -o backlist /store
-# The root file system may be read-only, so compiled loops are kept in /tmp.
-ENV NUMBA_CACHE_DIR=/tmp/numba MPLCONFIGDIR=/tmp/matplotlib PYTHONUNBUFFERED=1
+ENV BACKLIST_KERNELS=/opt/kernels MPLCONFIGDIR=/tmp/matplotlib PYTHONUNBUFFERED=1
+COPY --from=wheel /wheel /wheel
 ENTRYPOINT ["backlist"]
 
 FROM base AS trainer
 # torch's CPU build first, which saves several gigabytes. The constraints pin its version.
 # hadolint ignore=DL3013
-RUN --mount=from=wheel,source=/wheel,target=/wheel \
-    pip install --no-cache-dir -c /wheel/constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch \
+RUN pip install --no-cache-dir -c /wheel/constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch \
     && pip install --no-cache-dir -c /wheel/constraints.txt "$(echo /wheel/*.whl)[cpu]"
+# Compiling numba's kernels takes a minute, and only training gives models to compile them for. The other images copy them.
+RUN python /wheel/compile_kernels.py && chmod -R a+rX /opt/kernels
 USER 10001
 
 FROM base AS trainer-gpu
-RUN --mount=from=wheel,source=/wheel,target=/wheel \
-    pip install --no-cache-dir -c /wheel/constraints.txt "$(echo /wheel/*.whl)[gpu]"
+RUN pip install --no-cache-dir -c /wheel/constraints.txt "$(echo /wheel/*.whl)[gpu]"
+COPY --from=trainer /opt/kernels /opt/kernels
 USER 10001
 
 FROM base AS serving-gpu
-RUN --mount=from=wheel,source=/wheel,target=/wheel \
-    pip install --no-cache-dir -c /wheel/constraints.txt "$(echo /wheel/*.whl)[serve-gpu,otel]"
+RUN pip install --no-cache-dir -c /wheel/constraints.txt "$(echo /wheel/*.whl)[serve-gpu,otel]"
+COPY --from=trainer /opt/kernels /opt/kernels
 USER 10001
 
 FROM base AS serving
-RUN --mount=from=wheel,source=/wheel,target=/wheel \
-    pip install --no-cache-dir -c /wheel/constraints.txt "$(echo /wheel/*.whl)[serve,otel]"
+RUN pip install --no-cache-dir -c /wheel/constraints.txt "$(echo /wheel/*.whl)[serve,otel]"
+COPY --from=trainer /opt/kernels /opt/kernels
 USER 10001
 CMD ["serve"]

@@ -1,37 +1,19 @@
-"""Array types that every layer shares, and the decorator for compiled loops."""
+"""Array types that every layer shares, and operations on them."""
 
-import zlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
-from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from backlist.core.kernels import kernel
 
 Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-
-
-_TOPK_CHECKSUM = zlib.crc32(Path(__file__).with_name("topk.py").read_bytes())
-
-
-def kernel[Function: Callable[..., Any]](function: Function) -> Function:
-    """Compiles a loop over arrays. It may call only the kernels of its own file and those of `backlist.core.topk`."""
-    # numba's cache watches only the kernel's own file. The name is part of its key, so a change to topk.py counts too.
-    function.__qualname__ += f"_{_TOPK_CHECKSUM:x}"
-    # Sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
-    compiled = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
-    with suppress(RuntimeError):  # A read-only file system: compile at each start.
-        compiled.enable_caching()
-        # Likewise for a full disk, on which numba would raise as it saves the compiled code.
-        compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)
-    return cast(Function, compiled)
 
 
 def offsets_of(lengths: Array) -> Ints:

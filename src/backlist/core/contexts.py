@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, Ragged, kernel
+from backlist.core.arrays import Array, Floats, Ints, Ragged
+from backlist.core.kernels import kernel
 
 # How many of a session's events, and of those before it, a network looks back over.
 LOOKBACK = 200

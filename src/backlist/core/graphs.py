@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, kernel
+from backlist.core.arrays import Array, Floats, Ints
 from backlist.core.contexts import Contexts
+from backlist.core.kernels import kernel
 from backlist.core.stamps import NO_STAMPS, TIME, TYPE
 
 # The networks tell apart items clicked once, twice, three times and more often.

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, Ragged, kernel, last_of_equals, spans
+from backlist.core.arrays import Array, Floats, Ints, Ragged, last_of_equals, spans
 from backlist.core.ids import UNKNOWN
+from backlist.core.kernels import kernel
 from backlist.core.queries import Subjects
 
 # Fading goes by position, not by date: many users give all their ratings on one day.

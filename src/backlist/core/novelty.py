@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, Mask, kernel
+from backlist.core.arrays import Array, Floats, Ints, Mask
+from backlist.core.kernels import kernel
 
 # Keeps the most popular item's novelty, which is 0, out of the logarithm.
 NOVELTY_FLOOR = 0.001

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from backlist.core.arrays import Floats, Ints, kernel
+from backlist.core.arrays import Floats, Ints
+from backlist.core.kernels import kernel
 
 
 @kernel

@@ -6,7 +6,8 @@ item wins, so the result never depends on the order of arrival.
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, kernel
+from backlist.core.arrays import Array, Floats, Ints
+from backlist.core.kernels import kernel
 
 _BINS = 512
 

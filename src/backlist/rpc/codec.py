@@ -8,7 +8,8 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from backlist import limits
-from backlist.core.arrays import Array, Ints, kernel
+from backlist.core.arrays import Array, Ints
+from backlist.core.kernels import kernel
 from backlist.errors import InputError
 
 # What protobuf allocates for a nested message and for a string. Either can be two bytes on the wire.

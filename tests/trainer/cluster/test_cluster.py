@@ -55,6 +55,7 @@ def test_two_workers_give_the_same_rating_model_as_one(cluster, dataset, method)
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
+        ("pnw", {"epochs": 6, "patience": 6}),
         ("pnw", {"base": "cmn", "neighbours": 2, "epochs": 2}),
         ("mc-timesvd", {"variant": "published", "epochs": 4, "factors": 4}),
     ],

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import zlib
 from unittest.mock import patch
 
 import torch
@@ -16,10 +17,10 @@ from trainer.fitting import second_device
 
 FITS = {
     "srgnn": ("srgnn", {"dimensions": 16, "batch_size": 1024}),
-    "srgnn, more steps": ("srgnn", {"dimensions": 16, "batch_size": 256}),
+    "srgnn, more steps": ("srgnn", {"dimensions": 16, "batch_size": 128}),
     "srgnn, published": ("srgnn", {"variant": "published", "dimensions": 16, "batch_size": 1024}),
     "pnw": ("pnw", {"dimensions": 16, "batch_size": 1024}),
-    "pnw, more steps": ("pnw", {"dimensions": 16, "batch_size": 256}),
+    "pnw, more steps": ("pnw", {"dimensions": 16, "batch_size": 128}),
     **{base: ("pnw", {"base": base, "neighbours": 2, "batch_size": 2048}) for base in ("neumf", "cmn")},
     "pnw, published": ("pnw", {"variant": "published", "batch_size": 2048}),
     "tfpgm": ("tfpgm", {"exposure_rank": 16}),
@@ -50,7 +51,10 @@ def counted(run, worker):
     task = run.task.shard(run.method.audience, worker.rank, worker.size) if worker.size > 1 else run.task
     fitted = fit(run.method, task, run.settings, worker)
     second_device.refuse_device_tensors(fitted)
-    return {"loss": fitted.curve[-1].loss} | {kind: own.total() for kind, own in second_device.COUNTS.items()}
+    counts = {kind: own.total() for kind, own in second_device.COUNTS.items()}
+    steps = sum(count for (name, place), count in second_device.COUNTS["op"].items() if name == "_softmax")
+    items = zlib.crc32(fitted.final.parts.items.vectors.tobytes())
+    return {"loss": fitted.curve[-1].loss, "items": items, "steps": steps, **counts}
 
 
 def main(log, rank, size, rendezvous):

@@ -1,6 +1,7 @@
 """A notebook's process is left as it was. The command line's own is set up for speed."""
 
 import os
+import re
 
 import pytest
 import torch
@@ -18,7 +19,7 @@ system.keep_freed_memory = lambda: calls.append("allocator")
 NOTEBOOK = """
 import pickle, random
 import numpy as np, torch, torch._dynamo  # The last sets a variable of torch's own as it loads.
-import backlist, backlist.core.onnx  # This one turns ONNX Runtime's telemetry off for good.
+import backlist, backlist.core.onnx, backlist_trainer  # These set ONNX Runtime's telemetry and OpenMP's spinning.
 
 def state():
     generators = (torch.get_rng_state().tolist(), pickle.dumps(np.random.get_state()), random.getstate())
@@ -44,7 +45,8 @@ print(*calls, os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"], os.environ["LRU_CAC
 
 @pytest.fixture
 def plain(tmp_path):
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "ONEDNN_", "LRU_"))}
+    inherited = ("RAY_", "ONEDNN_", "LRU_", "GOMP_")
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
     return {"env": variables, "cwd": tmp_path}
 
 
@@ -57,6 +59,13 @@ def test_a_notebook_keeps_its_allocator_environment_threads_and_random_state(sho
 @pytest.mark.parametrize("name", ["train", "compare", "tune"])
 def test_a_training_command_sets_its_process_up(plain, name):
     assert python(WATCH_ALLOCATOR + COMMAND.format(name), **plain).split() == ["allocator", "32", "8"]
+
+
+@pytest.mark.parametrize(("given", "spins"), [({}, "300"), ({"GOMP_SPINCOUNT": "7"}, "7")])
+def test_every_openmp_that_training_loads_spins_only_briefly(plain, given, spins):
+    code = "import os, backlist; os.dup2(1, 2); backlist.train; import backlist_trainer.training.release"
+    shown = python(code, env=plain["env"] | given | {"OMP_DISPLAY_ENV": "verbose"})
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", shown)) == {spins}
 
 
 @pytest.mark.parametrize(

@@ -24,12 +24,14 @@ def test_every_fit_keeps_cudas_rules(shop, tmp_path, size):
             )
             for rank in range(size)
         ]
-        fits = json.loads(workers[0].communicate(timeout=600)[0])
+        fits, *others = (json.loads(worker.communicate(timeout=600)[0]) for worker in workers)
     assert fits.pop("missed") == []
     for name, counted in fits.items() if size == 1 else ():
         assert counted["loss"] == pytest.approx(counted["on_cpu"], 0.02), name
     for name in ("srgnn", "pnw"):
-        more = {kind: fits[f"{name}, more steps"][kind] - fits[name][kind] for kind in ("op", "sync", "collective")}
-        # A step waits for the device only to exchange with other workers.
-        assert more["op"] > 0
-        assert more["sync"] <= more["collective"], name
+        few, many = fits[name], fits[f"{name}, more steps"]
+        steps, uploads, syncs = (many[kind] - few[kind] for kind in ("steps", "upload", "sync"))
+        assert uploads == steps > 16, name
+        # A step waits for the device only when workers exchange their rows.
+        assert syncs <= (size > 1) * steps / 4, name
+        assert all(other[f"{name}, more steps"]["items"] == many["items"] for other in others), name

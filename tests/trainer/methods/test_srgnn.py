@@ -10,7 +10,7 @@ from backlist.core.onnx import OnnxSession
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.common.negatives import NegativeSampler, log_sum_of_negatives
 from backlist_trainer.methods.srgnn.corrections import FLOORS, Corrected, floors_by_age
-from backlist_trainer.methods.srgnn.inputs import Inputs, exportable
+from backlist_trainer.methods.srgnn.inputs import Inputs, exportable, input_arrays
 from backlist_trainer.methods.srgnn.networks import GRAPH_INPUTS, SIDE_INPUTS, FastNetwork, PublishedNetwork
 from backlist_trainer.methods.srgnn.sampled_softmax import plan_step, sampled_loss
 from backlist_trainer.publishing.onnx import export_onnx
@@ -34,7 +34,8 @@ def test_the_onnx_export_equals_torch(variant):
     network = OnnxSession(export_onnx(exportable(module, vectors.numpy(), with_sides)))
     for sessions in ([[3]], [[1, 1]], [[1, 2, 1, 3], [4], list(range(20))], [[5]] * 7):
         contexts, graphs = Contexts.of_sessions(Ragged.of(sessions)), graphs_of(sessions)
-        arguments = [vectors[graphs.items], *Inputs.of(contexts, graphs, with_sides, Worker()).arguments(vectors)]
+        inputs, _ = Inputs.upload(Worker(), input_arrays(contexts, graphs, with_sides))
+        arguments = [vectors[graphs.items], *inputs.arguments(vectors)]
         outputs = network(
             {name: own.numpy() for name, own in zip(("nodes", *GRAPH_INPUTS, *SIDE_INPUTS), arguments, strict=False)}
         )

@@ -4,10 +4,11 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.bundle.embedders import GraphFilter, RatingFoldIn, UserClusters
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged
 from backlist.core.attributes import AttributeCoder
 from backlist.core.histories import history_weights, weighted_sums
 from backlist.core.ids import UNKNOWN
+from backlist.core.kernels import kernel
 from backlist.core.queries import Subjects
 from backlist_encoder.embedders.users import UserEmbedder
 

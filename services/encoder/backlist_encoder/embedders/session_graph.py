@@ -5,10 +5,11 @@ import numpy as np
 from backlist.bundle import Bundle
 from backlist.bundle.catalogue import Timelines
 from backlist.bundle.embedders import SessionNetwork
-from backlist.core.arrays import Array, Ints, Ragged, kernel, offsets_of
+from backlist.core.arrays import Array, Ints, Ragged, offsets_of
 from backlist.core.contexts import SUMMARIES, Contexts
 from backlist.core.graphs import build_graphs, side_information
 from backlist.core.histories import weighted_sums
+from backlist.core.kernels import kernel
 from backlist.core.onnx import OnnxSession
 from backlist.core.queries import Embeddings, Source, Subjects
 from backlist.core.stamps import NO_STAMPS, TIME, TYPE

@@ -10,8 +10,9 @@ import numpy as np
 
 from backlist import limits
 from backlist.bundle.catalogue import Catalogue
-from backlist.core.arrays import Array, Ints, Mask, Ragged, kernel
+from backlist.core.arrays import Array, Ints, Mask, Ragged
 from backlist.core.attributes import as_number
+from backlist.core.kernels import kernel
 from backlist.errors import InputError, quoted
 from backlist.v1.types_pb2 import Condition
 from backlist_ranker.candidates.caching import cached_by_content

@@ -7,8 +7,9 @@ from itertools import cycle, repeat
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, offsets_of
 from backlist.core.ids import positions_by_key
+from backlist.core.kernels import kernel
 from backlist.core.queries import Embeddings
 from backlist.core.topk import dot, highest
 from backlist_ranker.candidates.filters import Eligible

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.core.arrays import Floats, Ints, kernel
+from backlist.core.arrays import Floats, Ints
 from backlist.core.ids import UNKNOWN
+from backlist.core.kernels import kernel
 from backlist.core.topk import dot
 from backlist_ranker.scoring.effects import LATEST_SOURCES, Effects
 from backlist_ranker.scoring.terms import Evidence, Terms

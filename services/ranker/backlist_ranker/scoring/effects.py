@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, Ragged, kernel
+from backlist.core.arrays import Array, Floats, Ints, Ragged
+from backlist.core.kernels import kernel
 from backlist_ranker.candidates.spreading import SparseRows
 
 # Only this many of a subject's latest items can be reasons, which bounds a request's work.

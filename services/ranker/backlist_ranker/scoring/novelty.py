@@ -6,8 +6,9 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.core import novelty
-from backlist.core.arrays import Floats, Ints, kernel
+from backlist.core.arrays import Floats, Ints
 from backlist.core.choices import Scoring
+from backlist.core.kernels import kernel
 from backlist_ranker.scoring.relevance import ScoredCandidates
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, offsets_of
+from backlist.core.kernels import kernel
 from backlist.core.queries import Embeddings
 from backlist.core.topk import dot, push, sort_heap
 from backlist_ranker.candidates.retrieval import Candidates

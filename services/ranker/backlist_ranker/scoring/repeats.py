@@ -6,7 +6,8 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.bundle.terms import REPEAT_FEATURES
-from backlist.core.arrays import Floats, Ints, Ragged, kernel
+from backlist.core.arrays import Floats, Ints, Ragged
+from backlist.core.kernels import kernel
 from backlist.core.queries import Queries
 
 _FEATURES = len(REPEAT_FEATURES)

@@ -6,7 +6,8 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.bundle.terms import ContentTerm, NeighbourTerm
-from backlist.core.arrays import Array, Floats, Ints, Ragged, group_order, kernel, offsets_of
+from backlist.core.arrays import Array, Floats, Ints, Ragged, group_order, offsets_of
+from backlist.core.kernels import kernel
 from backlist_ranker.candidates.filters import Eligible
 from backlist_ranker.candidates.retrieval import Candidates
 from backlist_ranker.candidates.spreading import Proposals, SparseRows, spread

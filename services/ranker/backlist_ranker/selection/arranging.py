@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged
+from backlist.core.kernels import kernel
 from backlist.core.queries import Queries
 from backlist_ranker.candidates.filters import Eligible, masks_per_pass
 from backlist_ranker.scoring.novelty import NoveltyScorer

@@ -4,7 +4,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, kernel
+from backlist.core.arrays import Array, Floats, Ints
+from backlist.core.kernels import kernel
 from backlist.core.queries import Source
 from backlist.core.topk import push, sort_heap
 from backlist_ranker.scoring.novelty import ScoreTerms

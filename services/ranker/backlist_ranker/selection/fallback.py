@@ -4,7 +4,8 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.bundle.manifest import Budget
-from backlist.core.arrays import Array, Ints, Mask, Ragged, kernel
+from backlist.core.arrays import Array, Ints, Mask, Ragged
+from backlist.core.kernels import kernel
 from backlist_ranker.candidates.filters import Eligible
 from backlist_ranker.candidates.retrieval import Candidates, Retriever
 from backlist_ranker.scoring.relevance import ScoredCandidates

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged
+from backlist.core.kernels import kernel
 from backlist.core.topk import dot
 from backlist_ranker.candidates.filters import Eligible
 from backlist_ranker.selection.rules import Caps, Rules

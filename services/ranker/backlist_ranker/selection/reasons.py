@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged
 from backlist.core.ids import UNKNOWN
+from backlist.core.kernels import kernel
 from backlist.core.queries import Source
 from backlist_ranker.scoring.contributions import Contributors
 from backlist_ranker.selection.dial import Lists

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from backlist.bundle import Bundle
-from backlist.core.arrays import Floats, Ints, Mask, kernel
+from backlist.core.arrays import Floats, Ints, Mask
+from backlist.core.kernels import kernel
 from backlist.core.queries import Source
 from backlist.errors import BacklistError
 from backlist.serving.telemetry import metrics

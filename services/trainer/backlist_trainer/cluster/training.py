@@ -15,6 +15,7 @@ from ray.util.queue import Queue
 from backlist.errors import BacklistError, DivergenceError, InputError, TrainingError
 from backlist.host.system import configure_process_for_training
 from backlist.host.temporary import temporary_folder
+from backlist_trainer import OPENMP_SETTINGS
 from backlist_trainer.cluster.placement import Resources, check_shared, on_node, worker_resources
 from backlist_trainer.cluster.process_group import ProcessGroup
 from backlist_trainer.fitting.loop import Checkpoint, Fitted, fit
@@ -70,6 +71,7 @@ def fit_on_ray(
             ),
             run_config=ray.train.RunConfig(
                 storage_path=str(folder),
+                worker_runtime_env={"env_vars": OPENMP_SETTINGS},
                 failure_config=ray.train.FailureConfig(MAX_RESTARTS, controller_failure_limit=2),
             ),
         )

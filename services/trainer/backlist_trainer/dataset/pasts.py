@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backlist.core.arrays import Array, Ints, Mask, first_of_equals, kernel
+from backlist.core.arrays import Array, Ints, Mask, first_of_equals
+from backlist.core.kernels import kernel
 from backlist_trainer.dataset.events import NONE, EventLog
 
 # Under this share of the events, returns to an item are slips, as in a log of ratings.

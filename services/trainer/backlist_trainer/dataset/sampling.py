@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from backlist.core.arrays import Ints, Ragged, kernel
+from backlist.core.arrays import Ints, Ragged
+from backlist.core.kernels import kernel
 
 # Rejection sampling gives up after this many tries, for the user who has seen nearly everything.
 _TRIES = 100

@@ -6,7 +6,8 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.bundle.parts import ItemNeighbours
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged
+from backlist.core.kernels import kernel
 from backlist.core.topk import push, sort_heap
 
 NEIGHBOURS = 50

@@ -8,9 +8,10 @@ import numpy as np
 from backlist.bundle import Bundle
 from backlist.bundle.metrics import Headline, ListFigures, RatingErrors
 from backlist.core import novelty
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, offsets_of
 from backlist.core.histories import weighted_sums
 from backlist.core.ids import UNKNOWN
+from backlist.core.kernels import kernel
 from backlist_trainer.dataset.cases import Cases
 from backlist_trainer.dataset.events import category_matrix
 from backlist_trainer.evaluation.statistics import Z_95, standard_error

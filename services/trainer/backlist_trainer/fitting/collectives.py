@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
 import torch.distributed as distributed
 
 from backlist.core.arrays import Array
-from backlist_trainer.fitting.devices import product_type, to_device
+from backlist_trainer.fitting.devices import to_device
 
 
 @dataclass
@@ -49,20 +48,6 @@ class Collectives:
         """Returns the largest of all workers' values."""
         return float(self._each(value).max())
 
-    def sum_rows(self, rows: torch.Tensor, values: torch.Tensor, common: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """Adds up sparse tables, given as distinct rows and their values, of which only those rows travel.
-
-        The first `common` rows are the same on every worker.
-        """
-        if self.size == 1:
-            return rows, values
-        leading = self.sum(values[:common].to(self._wire_type)).float()
-        all_rows, all_values = self.concatenate(rows[common:], values[common:].to(self._wire_type))
-        distinct, places = all_rows.unique(return_inverse=True)
-        sums = values.new_zeros(common + len(distinct), values.shape[1])
-        sums[:common] = leading
-        return torch.cat([rows[:common], distinct]), sums.index_add_(0, places + common, all_values.float())
-
     def concatenate(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         """Returns each tensor with all workers' rows, by rank (all-gather). A worker's tensors are equally long."""
         if self.size == 1:
@@ -79,11 +64,6 @@ class Collectives:
             own.flatten().clone().view(tensor.dtype).view(len(joined), *tensor.shape[1:])
             for own, tensor in zip(joined.split([column.shape[1] for column in columns], 1), tensors, strict=True)
         ]
-
-    @cached_property
-    def _wire_type(self) -> torch.dtype:
-        """Workers must all send one type, whatever each multiplies in."""
-        return torch.float32 if self.largest(product_type(self.device) == torch.float32) else torch.bfloat16
 
     def _each(self, value: float) -> Array:
         return self.sum_array(np.where(np.arange(self.size) == self.rank, float(value), 0))

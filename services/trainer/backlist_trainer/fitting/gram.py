@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, Ragged, kernel
+from backlist.core.arrays import Array, Floats, Ints, Ragged
+from backlist.core.kernels import kernel
 
 # Counting pairs is quadratic in a history's length, so only its latest items count.
 LONGEST_HISTORY = 500

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from backlist.bundle.terms import NeighbourTerm
-from backlist.core.arrays import Array, Floats, Ints, Ragged, group_order, kernel, offsets_of
+from backlist.core.arrays import Array, Floats, Ints, Ragged, group_order, offsets_of
+from backlist.core.kernels import kernel
 from backlist_trainer.fitting.devices import prefetch
 from backlist_trainer.fitting.gram import LONGEST_HISTORY, Rows, diagonal, gram_rows, ridged
 from backlist_trainer.fitting.worker import Worker

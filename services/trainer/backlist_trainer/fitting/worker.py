@@ -7,7 +7,7 @@ import torch
 
 from backlist.core.arrays import Array
 from backlist_trainer.fitting.collectives import Collectives
-from backlist_trainer.fitting.devices import to_device
+from backlist_trainer.fitting.devices import all_to_device, to_device
 from backlist_trainer.fitting.progress import OnEpoch, Progress, silent
 
 
@@ -29,3 +29,7 @@ class Worker:
     def tensor(self, array: Array) -> torch.Tensor:
         """Returns the array as a tensor on this worker's device."""
         return to_device(array, self.device)
+
+    def tensors(self, *arrays: Array) -> list[torch.Tensor]:
+        """Returns several arrays as tensors on this worker's device, in one upload."""
+        return all_to_device(arrays, self.device)

@@ -10,8 +10,9 @@ import numpy as np
 from backlist.bundle import Bundle
 from backlist.bundle.manifest import Budget, Calibration, ModeXs
 from backlist.bundle.metrics import RELEVANCE_ONLY, KindFigures, OperatingPoint
-from backlist.core.arrays import Array, Ints, Mask, kernel
+from backlist.core.arrays import Array, Ints, Mask
 from backlist.core.choices import EXCLUDE_SEEN, KINDS, MODES, SCORINGS, ExcludeSeen, Kind, Mode, Scoring
+from backlist.core.kernels import kernel
 from backlist.host.system import cores
 from backlist.limits import DEFAULT_COUNT
 from backlist_ranker.selection.options import resolve_options

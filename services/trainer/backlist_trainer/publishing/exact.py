@@ -5,7 +5,8 @@ import numpy as np
 import torch
 
 from backlist.bundle import Bundle
-from backlist.core.arrays import Floats, Ints, Mask, kernel
+from backlist.core.arrays import Floats, Ints, Mask
+from backlist.core.kernels import kernel
 from backlist.core.topk import push, sort_heap
 from backlist_ranker.candidates.index import Index
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from duckdb.sqltypes import DuckDBPyType
 
-from backlist.core.arrays import Array, kernel
+from backlist.core.arrays import Array
+from backlist.core.kernels import kernel
 from backlist.errors import InputError
 from backlist_trainer.readers.sql import Workspace, children, identifier, literal
 

@@ -5,7 +5,8 @@ import zlib
 import numpy as np
 import pyarrow as pa
 
-from backlist.core.arrays import Array, Ints, Mask, group_order, kernel
+from backlist.core.arrays import Array, Ints, Mask, group_order
+from backlist.core.kernels import kernel
 from backlist_trainer.dataset.events import NONE, EventLog
 from backlist_trainer.readers.options import ReadReport
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from backlist.bundle import Bundle
 from backlist.bundle.parts import ItemVectors
-from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, kernel, offsets_of
+from backlist.core.arrays import Array, Floats, Ints, Mask, Ragged, offsets_of
 from backlist.core.histories import weighted_sums
+from backlist.core.kernels import kernel
 from backlist.core.topk import push
 from backlist_ranker.candidates.spreading import SparseRows
 

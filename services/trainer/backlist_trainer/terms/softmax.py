@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from backlist.core.arrays import Array, Floats, Ints, kernel
+from backlist.core.arrays import Array, Floats, Ints
+from backlist.core.kernels import kernel
 from backlist.limits import DEFAULT_COUNT
 from backlist_trainer.terms.features import Features
 

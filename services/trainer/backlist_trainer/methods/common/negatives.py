@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from backlist.core.arrays import Array, Ints, kernel
+from backlist.core.arrays import Array, Ints
+from backlist.core.kernels import kernel
 
 
 class NegativeSampler:

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from backlist.core.arrays import Array, Ints, Ragged, kernel
+from backlist.core.arrays import Array, Ints, Ragged
+from backlist.core.kernels import kernel
 from backlist_trainer.fitting.devices import prefetch
 from backlist_trainer.fitting.method import State
 from backlist_trainer.fitting.randomness import shared_random, worker_random
@@ -63,6 +64,7 @@ class FastGmfLearner(GmfLearner):
         for step, tensors in enumerate(prefetch(prepared, worker.device), 1):
             totals += self._step(*tensors)
             report(step / len(batches))
+        self._items.exchange()
         loss, self.tuned.least_weight_share = (worker.collectives.sum(totals) / self.data.pairs).tolist()
         return float(loss)
 
@@ -76,10 +78,7 @@ class FastGmfLearner(GmfLearner):
             places[len(negatives) :],
             groups.row_of_value,
         ]
-        return [
-            self.worker.tensor(array)
-            for array in (*arrays, self._strengths[groups.values], corrections, accidental_hits)
-        ]
+        return self.worker.tensors(*arrays, self._strengths[groups.values], corrections, accidental_hits)
 
     def _step(self, *tensors: Tensor) -> Tensor:
         user_rows, user_places, rows, places, groups, strengths, corrections, accidental_hits = tensors

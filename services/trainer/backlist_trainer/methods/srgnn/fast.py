@@ -37,7 +37,7 @@ from backlist_trainer.methods.srgnn.corrections import (
 )
 from backlist_trainer.methods.srgnn.examples import Examples
 from backlist_trainer.methods.srgnn.held_out_clicks import HeldOutClicks
-from backlist_trainer.methods.srgnn.inputs import Inputs, exportable
+from backlist_trainer.methods.srgnn.inputs import Inputs, exportable, input_arrays
 from backlist_trainer.methods.srgnn.networks import FastNetwork
 from backlist_trainer.methods.srgnn.sampled_softmax import plan_step, sampled_loss, seen_negatives
 from backlist_trainer.methods.srgnn.settings import SrgnnSettings
@@ -87,7 +87,7 @@ class FastLearner(Learner):
         interval = min(max(10, len(self._counts) // 2000), steps)
         total = torch.zeros((), device=worker.device)
         prepared = (self._prepare(*batch, sampler, random) for batch in batches)
-        for step, (tensors, inputs) in enumerate(prefetch(prepared, worker.device), 1):
+        for step, (inputs, tensors) in enumerate(prefetch(prepared, worker.device), 1):
             total += self._step(inputs, *tensors)
             if (steps - step) % interval == 0:
                 self._average(min(1, interval / min(settings.averaging * steps, self._steps / 3)))
@@ -103,7 +103,7 @@ class FastLearner(Learner):
 
     def _prepare(
         self, contexts: Contexts, targets: Ints, sampler: NegativeSampler, random: np.random.Generator
-    ) -> tuple[list[Tensor], Inputs]:
+    ) -> tuple[Inputs, list[Tensor]]:
         graphs, (negatives, corrections) = build_graphs(contexts, self._examples.max_clicks), sampler.draw()
         masks = random.integers(_DROPOUT_MASKS, size=len(graphs.items))
         step = plan_step(graphs, targets, negatives, self._scratch)
@@ -111,8 +111,8 @@ class FastLearner(Learner):
             seen = contexts.latest(LOOKBACK)
             hits = seen_negatives(seen.values, seen.offsets, targets, negatives, self._scratch)
             step = step._replace(accidental_hits=np.concatenate([step.accidental_hits, hits]))
-        inputs = Inputs.of(contexts, graphs, self._examples.with_sides, self._worker, random)
-        return list(map(self._worker.tensor, (*step, corrections, masks))), inputs
+        inputs = input_arrays(contexts, graphs, self._examples.with_sides, random)
+        return Inputs.upload(self._worker, inputs, *step, corrections, masks)
 
     def _step(self, inputs: Inputs, *tensors: Tensor) -> Tensor:
         worker, settings, precision = self._worker, self._settings, product_type(self._worker.device)
@@ -135,6 +135,7 @@ class FastLearner(Learner):
 
     @torch.no_grad()
     def _average(self, weight: float) -> None:
+        self._items.exchange()
         self._mean_items.lerp_(self._items.weights, weight)
         for mean, parameter in zip(self._mean_network.parameters(), self._parameters, strict=True):
             mean.lerp_(parameter, weight)

@@ -12,7 +12,7 @@ from backlist_trainer.fitting.devices import product_type
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.common.validation import Pinned, Shortlists, Validator
 from backlist_trainer.methods.srgnn.examples import Examples
-from backlist_trainer.methods.srgnn.inputs import Inputs
+from backlist_trainer.methods.srgnn.inputs import Inputs, input_arrays
 
 # A search in low precision finds this many items, which are then scored exactly.
 _DEPTH = 50
@@ -49,8 +49,10 @@ class HeldOutClicks:
         """Returns the queries, and the sessions' own items and their boosted logits, [sessions, max_clicks]."""
         examples, worker = self._examples, self._worker
         graphs = build_graphs(contexts := examples.contexts(positions), examples.max_clicks)
-        inputs = Inputs.of(contexts, graphs, examples.with_sides, worker)
-        nodes, sessions, ages = map(worker.tensor, (graphs.items, graphs.sessions, graphs.roles // REPEAT_LEVELS))
+        arrays = input_arrays(contexts, graphs, examples.with_sides)
+        inputs, (nodes, sessions, ages) = Inputs.upload(
+            worker, arrays, graphs.items, graphs.sessions, graphs.roles // REPEAT_LEVELS
+        )
         vectors = item_vectors[nodes]
         queries, boosts = network(vectors, *inputs.arguments(item_vectors))
         items = worker.tensor(graphs.items[graphs.last]).unsqueeze(1).repeat(1, examples.max_clicks)

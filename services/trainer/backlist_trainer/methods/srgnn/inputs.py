@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from backlist.core.arrays import Floats, Ragged
+from backlist.core.arrays import Array, Floats, Ragged
 from backlist.core.contexts import SUMMARIES, Contexts
 from backlist.core.graphs import TIME_LEVELS, Graphs, SideInformation, build_graphs, side_information
 from backlist_trainer.fitting.method import ExportableNetwork
@@ -25,22 +25,11 @@ class Inputs(NamedTuple):
     bags: list[Tensor]  # The summaries' items, offsets and weights, if there is side information.
 
     @classmethod
-    def of(
-        cls,
-        contexts: Contexts,
-        graphs: Graphs,
-        with_sides: bool,
-        worker: Worker,
-        random: np.random.Generator | None = None,
-    ) -> "Inputs":
-        """Moves a batch to the worker's device. Given a generator, it hides some of the times and types."""
-        arrays = [getattr(graphs, name) for name in GRAPH_INPUTS]
-        if not with_sides:
-            return cls(list(map(worker.tensor, arrays)), [])
-        sides = side_information(contexts, graphs)
-        if random and contexts.stamps is not None:
-            sides = _partly_hidden(sides, graphs, random)
-        return cls(list(map(worker.tensor, [*arrays, *sides])), [worker.tensor(part) for part in contexts.summaries()])
+    def upload(cls, worker: Worker, inputs: list[Array], *others: Array) -> tuple["Inputs", list[Tensor]]:
+        """Moves what `input_arrays` returned to the worker's device, and other arrays with it."""
+        tensors, count = worker.tensors(*inputs, *others), len(GRAPH_INPUTS) + len(SideInformation._fields)
+        own = tensors[: len(inputs)]
+        return cls(own[:count], own[count:]), tensors[len(inputs) :]
 
     def arguments(self, item_vectors: Tensor) -> list[Tensor]:
         """Returns a network's arguments after the nodes. No gradient flows into the summarised items."""
@@ -51,6 +40,19 @@ class Inputs(NamedTuple):
             items, item_vectors, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
         )
         return [*self.tensors, sums.view(-1, SUMMARIES, item_vectors.shape[1])]
+
+
+def input_arrays(
+    contexts: Contexts, graphs: Graphs, with_sides: bool, random: np.random.Generator | None = None
+) -> list[Array]:
+    """Returns the arrays of a batch's `Inputs`. Given a generator, it hides some of the times and types."""
+    arrays = [getattr(graphs, name) for name in GRAPH_INPUTS]
+    if not with_sides:
+        return arrays
+    sides = side_information(contexts, graphs)
+    if random and contexts.stamps is not None:
+        sides = _partly_hidden(sides, graphs, random)
+    return [*arrays, *sides, *contexts.summaries()]
 
 
 def _partly_hidden(sides: SideInformation, graphs: Graphs, random: np.random.Generator) -> SideInformation:
@@ -68,6 +70,6 @@ def exportable(module: torch.nn.Module, item_vectors: Floats, with_sides: bool) 
     graphs = build_graphs(contexts, 4)
     graphs = graphs._replace(roles=graphs.roles * 0, lengths=graphs.lengths * 0)
     nodes = torch.ones(len(graphs.items), item_vectors.shape[1])
-    arguments = Inputs.of(contexts, graphs, with_sides, Worker()).arguments(nodes)
+    arguments = Inputs.upload(Worker(), input_arrays(contexts, graphs, with_sides))[0].arguments(nodes)
     inputs = dict(zip(("nodes", *GRAPH_INPUTS, *SIDE_INPUTS), (nodes, *arguments), strict=False))
     return ExportableNetwork(module, inputs, ["queries", "boosts"])

@@ -20,7 +20,7 @@ from backlist_trainer.fitting.tuned import Tuned
 from backlist_trainer.fitting.worker import Worker
 from backlist_trainer.methods.srgnn.examples import Examples
 from backlist_trainer.methods.srgnn.held_out_clicks import HeldOutClicks
-from backlist_trainer.methods.srgnn.inputs import Inputs, exportable
+from backlist_trainer.methods.srgnn.inputs import Inputs, exportable, input_arrays
 from backlist_trainer.methods.srgnn.networks import PublishedNetwork
 from backlist_trainer.methods.srgnn.settings import SrgnnSettings
 
@@ -51,10 +51,11 @@ class PublishedLearner(Learner):
         total, precision = torch.zeros((), device=worker.device), product_type(worker.device)
         for step, (contexts, targets) in enumerate(batches):
             graphs = build_graphs(contexts, self._examples.max_clicks)
-            inputs = Inputs.of(contexts, graphs, False, worker)
-            queries, _ = self._network(self._items(worker.tensor(graphs.items)), *inputs.tensors)
+            arrays = input_arrays(contexts, graphs, False)
+            inputs, (items, labels) = Inputs.upload(worker, arrays, graphs.items, targets)
+            queries, _ = self._network(self._items(items), *inputs.tensors)
             logits = queries.to(precision) @ self._items.weight.to(precision).T
-            loss = functional.nll_loss(logits.log_softmax(1), worker.tensor(targets), reduction="none").float().sum()
+            loss = functional.nll_loss(logits.log_softmax(1), labels, reduction="none").float().sum()
             (loss / self._examples.batch_size).backward()
             optimizer_step(self._optimizer, worker.collectives)
             total += loss.detach()

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from backlist.core.arrays import Ints, kernel
+from backlist.core.arrays import Ints
 from backlist.core.graphs import Graphs
+from backlist.core.kernels import kernel
 from backlist_trainer.methods.common.negatives import distinct_rows
 
 

@@ -39,7 +39,7 @@ class SrgnnSettings(Settings):
     max_clicks: int | None = Field(None, ge=1, le=MAX_PREFIX)  # By default 30, and 12 where sessions are long.
     epochs: int = Field(10, ge=1)
     patience: int = Field(2, ge=1)
-    batch_size: int | None = Field(None, ge=1)  # By default up to 2,048, and less for a small log.
+    batch_size: int | None = Field(None, ge=1)  # By default it grows with the log, up to 2,048 on one CPU worker.
     learning_rate: float = Field(3e-3, gt=0)
 
     # The default variant's own.
