@@ -131,6 +131,16 @@ def serve() -> None:
         sys.exit(f"the ranker's answer is not a full list from the model: {answer}")
 
 
+def under_a_quota() -> None:
+    """Times `train` in one container, with every core and with a quota of one."""
+    seconds, command = [], ["backlist-trainer", "train", "/store/.events", "--store=/tmp/store", "--method=pnw"]
+    for quota in ([], ["--cpus=1"]):
+        start = time.perf_counter()
+        engine("run", "--rm", "--network=none", f"--volume={NAME}:/store:ro", *quota, *command)
+        seconds.append(time.perf_counter() - start)
+    show(f"`train` under a quota of one core, over {seconds[0]:.0f} s without", seconds[1] / seconds[0], at_most=2.5)
+
+
 arguments = argparse.ArgumentParser(description=__doc__)
 arguments.add_argument("--engine", default="docker", help="or podman")
 arguments.add_argument("--build-options", default="", help="more options for the engine's `build`")
@@ -152,4 +162,5 @@ with TemporaryDirectory() as scratch, ExitStack() as cleanup:
         cleanup.callback(engine, kind, "rm", NAME)
     train()
     serve()
-show("From the first container to the answer, s", time.perf_counter() - begun)
+    show("From the first container to the answer, s", time.perf_counter() - begun)
+    under_a_quota()

@@ -19,6 +19,7 @@ WITH_DATA = (
     "storefront",
     "nights",
     "workers",
+    "crowded",
     "interfaces",
     "metrics_check",
     "against_release",

@@ -19,21 +19,21 @@ def plan(dataset: Dataset, name: str, **settings: object) -> Run:
 
 options = parser(__doc__).parse_args()
 with ray_session(None, 2):
-    for name, data_set, epochs in (("srgnn", "diginetica", 2), ("pnw", "citeulike-a", 6)):
-        run = plan(load(options.data, data_set), name, epochs=epochs)
+    for name, data_set in (("srgnn", "diginetica"), ("pnw", "citeulike-a")):
+        run = plan(load(options.data, data_set), name, terms=False)
         fits = [run.fit(compute) for compute in (Compute(threads=1), TWO)]
         one, two = (run.finish(fitted).bundle.manifest.measured.results["x=1"].hit_rate for fitted in fits)
         metric = "Hit@20" if name == "srgnn" else "Events found@20"
         show(
             f"{name}, {data_set}: {metric} on one worker ({100 * one:.2f}) and on two, points apart",
             100 * abs(one - two),
-            at_most=0.5,
+            at_most=0.3,
         )
         alone, together = (fitted.curve[-1].seconds for fitted in fits)
         show(
             f"{name}, {data_set}: speed of two single-thread workers over one",
             alone / together,
-            at_least=1.5 if name == "srgnn" else None,
+            at_least=1.5 if name == "srgnn" else 1,
         )
     # The same events and steps each time. A batch can touch no more rows than it has clicks, so the bytes level off.
     for name, batch in (("srgnn", 2048), ("pnw", 4096)):

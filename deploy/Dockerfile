@@ -18,7 +18,7 @@ FROM base AS trainer
 # hadolint ignore=DL3013
 RUN pip install --no-cache-dir -c /wheel/constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch \
     && pip install --no-cache-dir -c /wheel/constraints.txt "$(echo /wheel/*.whl)[cpu]"
-# Compiling numba's kernels takes a minute, and only training gives models to compile them for. The other images copy them.
+# Only training gives the models for which numba's kernels are compiled, so the other images copy them from here.
 RUN python /wheel/compile_kernels.py && chmod -R a+rX /opt/kernels
 USER 10001
 
