@@ -44,7 +44,8 @@ arguments.add_argument("--no-timing", action="store_true")
 options = arguments.parse_args()
 small = simulated_log(30_000, 2000)
 for name, given in VARIANTS:
-    there, here = (last_epoch(small, name, given, device).loss for device in (options.device, "cpu"))
+    alike = given | ({"batch_size": 256} if name == "srgnn" else {})  # By default a GPU gets a larger batch.
+    there, here = (last_epoch(small, name, alike, device).loss for device in (options.device, "cpu"))
     show(f"{name} {given}: relative difference in the loss", abs(there / here - 1), at_most=0.02)
 if not options.no_timing:
     show(
