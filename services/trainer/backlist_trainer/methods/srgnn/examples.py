@@ -15,8 +15,8 @@ from backlist_trainer.methods.srgnn.settings import SrgnnSettings
 # Validation ranks the whole catalogue, so it takes a sample that costs a small part of an epoch.
 _VALIDATION_SHARE, _USUAL_VALIDATION, _FEWEST_VALIDATION = 0.03, 10_000, 2000
 _VALIDATION_SCORES = 10**9
-# A step has a fixed cost on each worker, and on a GPU that is most of it. A batch may grow this much at no loss.
-_BATCH_GROWTH = 2
+# A step has a fixed cost on each worker, and on a GPU that is most of it. Larger batches were about as accurate.
+_WORKERS_BATCH_GROWTH, _GPU_BATCH_GROWTH = 2, 4
 # Older clicks help, and cost little unless most sessions have them.
 _FEWEST_CLICKS, _MOST_CLICKS = 12, 30
 # Of the examples that have both, these shares are shown without their past, as a visitor who has not signed in is,
@@ -50,7 +50,7 @@ class Examples:
         positions = np.flatnonzero(lengths)
         self.training, held_out = (positions[self.is_training[positions]], positions[~self.is_training[positions]])
         training_count = int(worker.collectives.total(len(self.training)))
-        growth = _BATCH_GROWTH if worker.size > 1 or worker.device.type != "cpu" else 1
+        growth = min(worker.size, _WORKERS_BATCH_GROWTH) if worker.device.type == "cpu" else _GPU_BATCH_GROWTH
         self.batch_size = settings.batch_size or growth * int(np.clip(2.2 * training_count**0.5, 128, 2048))
         shown = np.minimum(lengths[self.training], _MOST_CLICKS)
         are_long = worker.collectives.mean(shown.sum(), len(shown)) > _FEWEST_CLICKS
