@@ -10,7 +10,7 @@ from torch import Tensor
 from backlist_trainer.fitting.devices import product_type
 from backlist_trainer.fitting.worker import Worker
 
-# Exchanging rows costs about half as much as a step does, so workers take this many steps on their own.
+# Exchanging rows at every step would cost most of what a second worker gains, so each takes this many on its own.
 _STEPS_BETWEEN_EXCHANGES = 8
 
 
