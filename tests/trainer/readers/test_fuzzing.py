@@ -64,7 +64,7 @@ def options(draw, names):
     column = st.sampled_from(names) | ODD
     roles = st.lists(st.tuples(st.sampled_from(list(EVENTS.rules)), column).map("=".join), max_size=2).map(",".join)
     tests = st.tuples(column, st.sampled_from(["=", "!=", "<", ">="]), CELLS.map(str)).map("".join)
-    formats = st.sampled_from(["%d/%m/%Y", "%Y", "%"]) | ODD
+    formats = st.sampled_from(["%d/%m/%Y", "%Y"]) | ODD | ODD.map("%{}".format)
     choices = {
         "columns": roles | ODD,
         "where": st.lists(tests | ODD, max_size=2),

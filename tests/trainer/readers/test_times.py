@@ -74,6 +74,12 @@ def test_an_unclear_time_is_refused(times, message):
         with_times(times)
 
 
+@pytest.mark.parametrize("time_format", ["%", "%q", "%é", "%Y%年"])
+def test_a_wrong_time_format_is_named(time_format):
+    with pytest.raises(InputError, match="is no strptime format"):
+        with_times(["2026"], time_format=time_format)
+
+
 def test_a_time_format_settles_an_ambiguous_date():
     assert with_times(["01/02/2026"], time_format="%m/%d/%Y").times.tolist() == [
         datetime(2026, 1, 2, tzinfo=UTC).timestamp()

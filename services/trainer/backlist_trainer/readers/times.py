@@ -71,7 +71,7 @@ def check_format(space: Workspace, time_format: str | None) -> None:
     """Raises an `InputError` unless `--time-format`, if given, is a strptime format."""
     try:
         space.run(f"SELECT {quick_seconds(literal('x'), time_format)}")
-    except duckdb.Error as error:
+    except (duckdb.Error, UnicodeDecodeError) as error:  # For `%é`, DuckDB's message holds half of the letter.
         raise InputError(f"--time-format {quoted(time_format or '')} is no strptime format") from error
 
 
