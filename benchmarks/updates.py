@@ -24,6 +24,7 @@ from backlist_trainer.dataset.events import DAY
 from backlist_trainer.evaluation.predictions import Predictions
 from backlist_trainer.evaluation.statistics import standard_error
 from calls import ONE_CORE, RECOMMEND, port_of, session_requests
+from calls import load as load_server
 from common import ROOT, backlist, one_core, parser, show
 from datasets import FILES, events_file, load, write_log
 from load import run_load
@@ -194,11 +195,17 @@ def speed() -> None:
 
 
 def under_load() -> None:
-    """A server on one core follows updates, each of 20 new items and 1,000 changed prices, made on the other."""
+    """A server on one core follows updates, each of 20 new items and 1,000 changed prices, made on the other.
+
+    The calls come at half the rate of a lone caller, so that a slow machine is not overloaded with no update at all.
+    """
     size = options.sizes[0]
     with _shop(size) as (where, items), one_core(), running("serve", *where[:2], prefix=ONE_CORE) as server:
         log = simulated_log(100_000, size)
         bodies = [request.SerializeToString() for request in session_requests(log, where[-1])]
+        rate = load_server(server.address, bodies).rate / 2
+        at_rest = load_server(server.address, bodies, 10, rate=rate).percentile(0.99)
+        show(f"At {rate:.0f} calls a second with no update: p99, ms", 1000 * at_rest)
         answers: list[RecommendResponse] = []
         latencies, failures, memory = [], 0, []
         with ThreadPoolExecutor(1) as updater:
@@ -207,7 +214,7 @@ def under_load() -> None:
                 pd.concat([changed, _arrivals(size, batch)[:20]]).to_csv(file := scratch / "changed.csv", index=False)
                 updating = updater.submit(backlist, "update", "--changed-items", file, *where)
                 while not updating.done():
-                    outcome = run_load(port_of(server.address), RECOMMEND, bodies[batch * 500 :][:500], 1, rate=500)
+                    outcome = run_load(port_of(server.address), RECOMMEND, bodies[batch * 500 :][:500], 1, rate=rate)
                     latencies += outcome.latencies
                     answers += map(RecommendResponse.FromString, outcome.answers)
                     failures += outcome.statuses.total() - outcome.statuses["0"]

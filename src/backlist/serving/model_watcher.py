@@ -4,6 +4,7 @@ import gc
 import logging
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -121,9 +122,12 @@ class ModelWatcher[Loaded: Servable]:
             if after.versions:
                 self._models = {**self._models, name: after}
                 self._report(name, before.labels, after.labels)
-            if before.versions.keys() - after.versions.keys():
-                del before
-                gc.collect()  # A failed call's traceback can hold an unloaded version in a reference cycle.
+            unloaded = [weakref.ref(before.versions[version]) for version in before.versions.keys() - after.versions]
+            del before
+            # A failed call's traceback can hold a version in a reference cycle. A collection stalls every call.
+            if any(reference() for reference in unloaded):
+                gc.collect()
+            if unloaded:
                 release_freed_memory()
         self._awaited = frozenset(filter(self._lacks, names if self._awaited is None else self._awaited))
 

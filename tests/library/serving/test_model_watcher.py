@@ -1,5 +1,7 @@
+import gc
 import json
 import shutil
+import weakref
 from pathlib import Path
 
 import psutil
@@ -7,8 +9,10 @@ import pytest
 
 from backlist import Client, LocalClient, recommend_request
 from backlist.errors import VersionNotLoadedError
+from backlist.serving.model_watcher import ModelWatcher
 from backlist.v1.types_pb2 import Source
 from backlist_cli.processes import running
+from backlist_local.version import load_version
 from support import (
     NOT_SERVING,
     SERVING,
@@ -169,3 +173,25 @@ def test_a_server_that_lacks_a_model_serves_the_rest_and_is_not_ready_until_it_i
         own_store.promote("pnw", version)
         eventually(lambda: probe(server) == SERVING)
         assert client.recommend("pnw", user_id="U1").model_version == version
+
+
+@pytest.mark.parametrize("in_a_cycle", [False, True])
+def test_an_unloaded_version_is_freed_and_garbage_is_collected_only_if_that_takes_it(
+    own_store, monkeypatch, in_a_cycle
+):
+    watcher, collections, collect = ModelWatcher(own_store, load_version, ("pnw",), keep_seconds=0), [], gc.collect
+    monkeypatch.setattr(gc, "collect", lambda: collections.append(collect()))
+    watcher.refresh()
+    (first,) = watcher.resolve("pnw")
+    bundle = weakref.ref(first.ranker.bundle)
+    gc.disable()
+    try:
+        if in_a_cycle:
+            first.itself = first
+        del first
+        for _ in range(2):
+            own_store.promote("pnw", save_copy(own_store, "pnw"))
+            watcher.refresh()
+        assert (bundle(), len(collections)) == (None, in_a_cycle)
+    finally:
+        gc.enable()
