@@ -185,3 +185,11 @@ def test_an_update_takes_the_key_that_the_model_has_and_does_not_guess(own_store
 def test_flags_of_state_are_no_genres():
     items = frame(item="ab", in_stock=[True, False], featured=[1, 0], taxable=[1, 1])
     assert "genres" not in read_dataset(frame(user="u", item="a"), items)[0].items.attributes
+
+
+def test_a_large_shop_keeps_its_parents_ids_and_not_its_links_prose_or_second_keys():
+    numbers = range(45_000)
+    spellings = {"parent": "P{}", "image": "img/{}.png", "blurb": "Blurb {}"}
+    columns = {name: [text.format(number // 2) for number in numbers] for name, text in spellings.items()}
+    items = frame(item=[f"i{number}" for number in numbers], code=[f"C{number}" for number in numbers], **columns)
+    assert list(read_dataset(frame(user="u", item=["i0"]), items)[0].items.attributes) == ["parent"]

@@ -17,8 +17,9 @@ from backlist_trainer.readers.samples import plain
 from backlist_trainer.readers.sources import Data, open_sources, open_tables
 from backlist_trainer.readers.sql import Workspace, is_missing, literal, workspace
 
-# A text column with more values than this is prose or links, not something to filter by.
+# A text column with more values than this is prose, links or a second key, unless it groups variants.
 MAX_VALUES = 20_000
+_SHARED_PARENTS = 0.02
 ONE_HOT_ATTRIBUTE = "genres"
 
 _LIST_NAMES = ("genres", "genre", "tags", "categories", "keywords")
@@ -127,7 +128,7 @@ def _usable(attributes: dict[str, Attribute], report: ReadReport) -> dict[str, A
                 report.note(f"{name} holds numbers: {example} is read as {numbers[example]}")
         elif all(value.lower() in _FLAGS for value in values):
             kept[name] = _merged(values, str.lower)
-        elif len(values) <= MAX_VALUES:
+        elif len(values) <= MAX_VALUES or _groups_variants(values):
             kept[name] = values
         else:
             report.columns[name] = None
@@ -140,6 +141,12 @@ def _usable(attributes: dict[str, Attribute], report: ReadReport) -> dict[str, A
             for name, values in flags.items()
         }
     return kept
+
+
+def _groups_variants(values: Attribute) -> bool:
+    """Says whether the values look like parents' ids: codes, of which many are shared."""
+    shared = sum(len(rows) > 1 for rows in values.values())
+    return shared >= _SHARED_PARENTS * len(values) and not any(" " in value or "/" in value for value in values)
 
 
 def _genres(flags: dict[str, Attribute]) -> dict[str, Attribute]:
