@@ -111,7 +111,7 @@ def update(
     changed_items: Annotated[str | None, Option(help="Only some rows and columns. It retires nothing.")] = None,
     events: Annotated[list[str] | None, Option(help="The events since the last run: one file or several.")] = None,
     more_events: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
-    label: Annotated[str, Option(help="The label whose version is updated.")] = DEFAULT_LABEL,
+    label: Annotated[str | None, Option(help="Update only this label, and not all that get traffic.")] = None,
     item_columns: Annotated[str | None, Option(help="As --columns, for the item files.")] = None,
     item_query: Annotated[str | None, Option(help="As --query, for the items.")] = None,
     reading: ReaderFlags,
@@ -135,7 +135,7 @@ def update(
         **vars(reading),
     )
     summaries.print_update(outcome, store)
-    if outcome.label is None:
+    if outcome.label is None or outcome.left_behind:
         raise typer.Exit(GATE_STATUS)
 
 

@@ -206,6 +206,8 @@ def print_update(update: Update, store: str) -> None:
         say(f"Published {bundle.model}/{bundle.version} as {update.label}: {bundle.catalogue.live_count:,} live items")
     else:
         _print_refusal(bundle, update.objections, store)
+    for label, reason in update.left_behind.items():
+        remark(f"{bundle.model}/{label} also gets traffic, and was not updated: {reason}")
 
 
 def _print_waiting(bundle: Bundle, count: int) -> None:

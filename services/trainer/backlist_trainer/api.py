@@ -135,16 +135,17 @@ def update(
     items: Data = None,
     changed_items: Data = None,
     events: Data = None,
-    label: str = DEFAULT_LABEL,
+    label: str | None = None,
     on_read: OnRead | None = None,
     **reading: Any,
 ) -> Update:
     """Publishes a version that is derived from the label's, with no fit. It gets the label if it passes the gate.
 
     `items` is the whole catalogue, `changed_items` only some rows of it, and `events` those since the last run.
+    Without a `label` it updates `stable`, and also the canary and the arms of running experiments.
     """
     from backlist_trainer.updating.reading import read_changes
-    from backlist_trainer.updating.release import update_and_publish
+    from backlist_trainer.updating.release import update_and_publish, update_served
 
     if all(data is None for data in (items, changed_items, events)):
         raise InputError("there is nothing to update with: give --items, --changed-items or --events")
@@ -154,7 +155,9 @@ def update(
     files, journal, reports = read_changes(items, changed_items, events, read_options(reading), known_ids)
     if on_read:
         on_read(reports)
-    return update_and_publish(opened, model, label, files, journal)
+    if label:
+        return update_and_publish(opened, model, label, files, journal)
+    return update_served(opened, model, files, journal)
 
 
 def evaluate(

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from backlist.errors import InputError, NotFoundError, quoted
-from backlist.limits import CANARY_LABEL
+from backlist.limits import CANARY_LABEL, DEFAULT_LABEL
 from backlist.store.experiments import CANARY_PREFIX, Arm, Experiment
 from backlist.store.layout import check_name
 from backlist.store.placements import find_placement
@@ -66,6 +66,13 @@ def stop_experiment(store: Store, model: str, name: str) -> None:
     store.experiments.update(model, lambda entries: {**entries.whole(), name: stopped})
     for label in experiment.own_labels:
         store.label_files.update(model, label, lambda _: None)
+
+
+def labels_under_test(store: Store, model: str) -> list[str]:
+    """Returns the labels beside `stable` that get visitors: the canary, and the arms of running experiments."""
+    running = (own for own in store.experiments.read(model).or_else({}).values() if not own.stopped)
+    wanted = {CANARY_LABEL, *(arm.label for own in running for arm in own.arms)} - {DEFAULT_LABEL}
+    return sorted(wanted & store.labels(model).keys())
 
 
 def find_experiment(store: Store, model: str, name: str) -> Experiment:

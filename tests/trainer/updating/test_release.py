@@ -10,11 +10,12 @@ import pandas as pd
 import backlist
 from backlist.serving.model_watcher import ModelWatcher
 from backlist.store import Store
+from backlist.store.experimenting import ArmPlan, start_experiment
 from backlist.store.pruning import prune
 from backlist.v1.types_pb2 import FALLBACK
 from backlist_cli.processes import running
 from backlist_encoder.encoder import Encoder
-from support import QUICK, SESSION, eventually, ids, scrape, steady_load
+from support import QUICK, SESSION, eventually, ids, save_copy, scrape, steady_load
 
 
 def price(item_id, value):
@@ -60,6 +61,28 @@ def test_a_hold_stops_updates_and_a_canary_is_updated_apart(copy):
     canary = shop.update(changed_items=shop.books("THREE"), label="canary").bundle.version
     labels = shop.store.labels("pnw")
     assert (labels["canary"].version, labels["canary"].share, labels["stable"].held) == (canary, 0.3, True)
+
+
+def test_the_canary_and_running_arms_retire_what_stable_does(copy):
+    shop = copy()
+    shop.store.promote("pnw", save_copy(shop.store, "pnw"), "canary")
+    shop.store.promote("pnw", shop.trained.version, "archive")
+    arms = [ArmPlan("control"), ArmPlan("other", version=save_copy(shop.store, "pnw"))]
+    start_experiment(shop.store, "pnw", "trial", arms)
+    assert shop.update(items=shop.items[shop.items.item_id != "B0005"]).left_behind == {}
+    listed = {
+        label: ids(shop.recommend(session=SESSION, allow=["B0005"], label=label)) for label in shop.store.labels("pnw")
+    }
+    assert listed == {"stable": [], "canary": [], "trial.other": [], "archive": ["B0005"]}
+
+
+def test_a_damaged_canary_is_named_and_does_not_stop_the_update(copy):
+    shop = copy()
+    shop.store.promote("pnw", canary := save_copy(shop.store, "pnw"), "canary")
+    Path(shop.store.location, "pnw/versions", canary, "items.vectors.npy").write_bytes(b"")
+    update = shop.update(changed_items=shop.books("NEW"))
+    assert "truncated" in update.left_behind["canary"]
+    assert ids(shop.recommend(session=SESSION, allow=["NEW"], label="stable")) == ["NEW"]
 
 
 def test_updates_at_once_lose_nothing(copy):

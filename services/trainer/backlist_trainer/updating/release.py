@@ -1,6 +1,6 @@
 """Publishes updates, so that neither two at once nor one beside a training run loses the other's changes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -10,8 +10,10 @@ from backlist.bundle.format import pack
 from backlist.bundle.manifest import Lineage, Manifest
 from backlist.bundle.upkeep import Journal
 from backlist.core.ids import UNKNOWN, rows_in
-from backlist.errors import BundleError, InputError, NotFoundError, UnavailableError, quoted
+from backlist.errors import BacklistError, BundleError, InputError, NotFoundError, UnavailableError, quoted
+from backlist.limits import DEFAULT_LABEL
 from backlist.store import Store
+from backlist.store.experimenting import labels_under_test
 from backlist.store.pruning import drop_updates
 from backlist_trainer.publishing.assortment import Assortment, listing_of
 from backlist_trainer.publishing.gate import HELD, update_objections
@@ -39,6 +41,22 @@ class Update:
     events: int  # How many of those given were new to it.
     repeated_events: int
     added_users: int
+    # For each label under test that the same changes did not reach, why not.
+    left_behind: dict[str, str] = field(default_factory=dict)
+
+
+def update_served(store: Store, model: str, files: list[ItemFile], events: Journal | None) -> Update:
+    """Updates `stable` and every label under test, which would otherwise go on listing retired items."""
+    left_behind = {}
+    # `stable` comes last, so that a canary that is promoted meanwhile still gets the changes.
+    for label in labels_under_test(store, model):
+        try:
+            reasons = update_and_publish(store, model, label, files, events).objections
+        except BacklistError as error:
+            reasons = [str(error)] * store.has_label(model, label)
+        if reasons:
+            left_behind[label] = "; and ".join(reasons)
+    return replace(update_and_publish(store, model, DEFAULT_LABEL, files, events), left_behind=left_behind)
 
 
 def update_and_publish(store: Store, model: str, label: str, files: list[ItemFile], events: Journal | None) -> Update:
