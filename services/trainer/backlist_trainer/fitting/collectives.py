@@ -1,6 +1,5 @@
 """The exchanges between the workers of a data-parallel fit."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,17 +52,15 @@ class Collectives:
         if self.size == 1:
             return list(tensors)
         lengths = self._each(len(tensors[0])).astype(int).tolist()
-        # As one table of bytes, since each exchange costs far more than its size does.
-        columns = [tensor.reshape(len(tensor), math.prod(tensor.shape[1:])).view(torch.uint8) for tensor in tensors]
-        padded = torch.nn.functional.pad(torch.cat(columns, 1), (0, 0, 0, max(lengths) - len(tensors[0])))
+        return [self._gather(tensor, lengths) for tensor in tensors]
+
+    def _gather(self, tensor: torch.Tensor, lengths: list[int]) -> torch.Tensor:
+        padded = tensor.new_zeros(max(lengths), *tensor.shape[1:])
+        padded[: len(tensor)] = tensor
         parts = [torch.empty_like(padded) for _ in lengths]
         self.bytes_sent += padded.nbytes
         distributed.all_gather(parts, padded)
-        joined = torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)])
-        return [
-            own.flatten().clone().view(tensor.dtype).view(len(joined), *tensor.shape[1:])
-            for own, tensor in zip(joined.split([column.shape[1] for column in columns], 1), tensors, strict=True)
-        ]
+        return torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)])
 
     def _each(self, value: float) -> Array:
         return self.sum_array(np.where(np.arange(self.size) == self.rank, float(value), 0))
