@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, get_args, get_type_hints
 
 import numpy as np
+from pydantic_core import from_json
 
 from backlist.bundle.bundle import Bundle
 from backlist.bundle.manifest import FORMAT_VERSION, Manifest
@@ -150,7 +151,8 @@ def _decode(name: str, content: memoryview) -> Any:
             return _array_in(content)
         except ValueError as error:
             raise ValueError(f"{name} is not a plain array") from error
-    return json.loads(bytes(content)) if name.endswith(".json") else bytes(content)
+    # A parser holds the GIL, and so stalls a server's calls. This one takes half as long as the standard library's.
+    return from_json(bytes(content), cache_strings=False) if name.endswith(".json") else bytes(content)
 
 
 def _array_in(content: memoryview) -> Array:

@@ -13,7 +13,7 @@ UNKNOWN = -1
 
 def rows_by_id(ids: Sequence[str]) -> dict[str, int]:
     """Returns each id's position."""
-    return dict(zip(ids, range(len(ids)), strict=True))
+    return {one: row for row, one in enumerate(ids)}  # Unlike `dict(zip(...))`, a loop lets other threads run.
 
 
 def rows_in(ids: Iterable[str], rows: dict[str, int]) -> Ints:

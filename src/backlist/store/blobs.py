@@ -75,10 +75,10 @@ class Blobs:
     def read(self, path: str) -> memoryview:
         """Returns a blob's content in writable memory, so that arrays can use it in place."""
         size, chunks = self._chunks(path)
-        content = np.empty(size, np.uint8).data  # NumPy asks for huge pages, which are quicker to fill and to use.
+        content = np.empty(size, np.uint8)  # NumPy asks for huge pages, and lets other threads run while it copies.
         for start, chunk in zip(range(0, size, _CHUNK), chunks, strict=False):
-            content[start : start + _CHUNK] = chunk
-        return content
+            content[start : start + _CHUNK] = np.frombuffer(chunk, np.uint8)
+        return content.data
 
     def download(self, path: str, file: Path) -> None:
         """Copies a blob to a file. A failure to write the file is no fault of the store, and stays an OSError."""
