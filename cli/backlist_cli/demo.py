@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import signal
 import sys
 import time
 from contextlib import suppress
@@ -18,14 +19,16 @@ from backlist_trainer import api
 from backlist_trainer.dataset.simulation import TOPICS, simulate_shop
 
 _MODEL = "bookshop"
-# A small model is enough for this shop, and shortens the wait. So few visits need a larger share to calibrate on.
-_SETTINGS = {"dimensions": 48, "epochs": 4, "holdout": 0.25}
+# A small model with no catch-up is enough for this shop, and shortens the wait.
+# So few visits need a larger share to calibrate on.
+_SETTINGS = {"dimensions": 48, "epochs": 4, "negatives": 512, "catch_up": False, "holdout": 0.25}
 _VISITS = [(f"{topic} Today", f"All About {topic}", f"Simply {topic}") for topic in TOPICS]
 _DEPTH, _PATIENCE_SECONDS = 100, 120
 
 
 def run_demo(keep: Path | None, page: bool) -> None:
     """Runs the demo, whose files stay in `keep` if that is given. With `page` it goes on serving until interrupted."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or its servers would outlive it.
     with TemporaryDirectory(prefix="backlist-") as scratch:
         _train_and_ask(folder := keep or Path(scratch))
         if page:
